@@ -3,6 +3,7 @@
 testbed/run install [NAME...]           installs what it can, and prints the names of the others
 testbed/run up [NAME...]                keeps the servers up until Ctrl-C
 testbed/run with [NAME...] -- COMMAND   runs a command beside them, with no other network
+testbed/run own ENTRY PORT              a second server; each line of input kills or restarts it
 """
 
 import os
@@ -10,11 +11,12 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from tempfile import TemporaryDirectory
 
 from entries import Entry, TestbedError, select
 from isolation import isolate
-from servers import LOOPBACK, running
+from servers import LOOPBACK, run_own, running
 
 CLOUD_VARIABLES = (
     *("AWS_", "AZURE_", "IDENTITY_", "MSI_", "OCI_", "CLOUD_", "CLOUDBRIDGE_"),
@@ -71,6 +73,8 @@ def run(arguments: list[str]) -> int:
             # What set-up scripts write is kept from that of servers which are left up.
             with TemporaryDirectory() as os.environ["TESTBED_STATE"], running(entries):
                 return subprocess.run(rest[at + 1 :], check=False).returncode
+        case ["own", name, port] if port.isdecimal():
+            run_own(replace(select([name])[0], port=int(port)))
         case _:
             print(__doc__, file=sys.stderr)
             return 2

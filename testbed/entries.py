@@ -24,6 +24,7 @@ class Entry:
     pypi: list[str] = field(default_factory=list)
     npm: list[str] = field(default_factory=list)
     conda: list[str] = field(default_factory=list)
+    debian: list[str] = field(default_factory=list)
     sdist: str = ""
     port: int = 0
     command: list[str] = field(default_factory=list)
@@ -47,13 +48,17 @@ class Entry:
             return "Node.js 20 or later, with npm (from nodejs.org)"
         if self.conda and not shutil.which("micromamba"):
             return "micromamba (see mamba.readthedocs.io)"
+        if self.debian and not shutil.which("apt-get"):
+            return "Debian or Ubuntu"
         return ""
 
     def install(self) -> None:
         # A virtual environment cannot be moved, so its place is part of what is recorded.
         stamp, wanted = (
             self.folder / "installed",
-            repr((self.folder, self.pypi, self.npm, self.conda)) + self.sdist,
+            repr((self.folder, self.pypi, self.npm, self.conda))
+            + self.sdist
+            + " ".join(self.debian),
         )
         if stamp.exists() and stamp.read_text() == wanted:
             return
@@ -76,7 +81,23 @@ class Entry:
             self.call("npm", "install", "--ignore-scripts", "--prefix", self.folder, *self.npm)
         if self.sdist:
             self.unpack()
+        if self.debian:
+            self.unpack_debian()
         stamp.write_text(wanted)
+
+    def unpack_debian(self) -> None:
+        # With lists and a cache of its own, apt needs no root.
+        own = self.folder / "apt"
+        for part in ("lists", "archives"):
+            (own / part / "partial").mkdir(parents=True)
+        places = (f"-oDir::State::Lists={own}/lists", f"-oDir::Cache::Archives={own}/archives")
+        apt = ("apt-get", "-y", "-oDebug::NoLocking=1", f"-oDir::Cache={own}", *places)
+        self.call(*apt, "update")
+        fetch = ("install", "--download-only", "--reinstall", "--no-install-recommends")
+        self.call(*apt, *fetch, *self.debian)
+        for package in own.glob("archives/*.deb"):
+            self.call("dpkg-deb", "--extract", package, self.folder)
+        shutil.rmtree(own)
 
     def unpack(self) -> None:
         # pip takes a hash only from a file.

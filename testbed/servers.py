@@ -5,10 +5,13 @@ import re
 import signal
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from entries import HOME, SOURCES, Entry, TestbedError
 
@@ -25,41 +28,77 @@ WATCHDOG = '{ "$@"; kill 0; } </dev/null & read -r _; kill 0'
 def running(entries: list[Entry]) -> Iterator[None]:
     """The servers among `entries` are ready while this lasts."""
     with ExitStack() as stack:
-        servers = [
-            (entry, stack.enter_context(started(entry))) for entry in entries if entry.command
-        ]
-        for entry, process in servers:
-            wait_until_ready(entry, process)
+        state, servers = Path(os.environ.get("TESTBED_STATE", HOME)), []
+        for entry in filter(lambda entry: entry.command, entries):
+            data, log = stack.enter_context(data_folder()), entry.folder / "log"
+            servers.append((entry, stack.enter_context(started(entry, data, state, log)), log))
+        for entry, process, log in servers:
+            wait_until_ready(entry, process, log)
             if entry.setup:
                 endpoint = f"http://{LOOPBACK}:{entry.port}"
-                state = os.environ.get("TESTBED_STATE", HOME)
                 entry.call(entry.python, SOURCES / entry.setup, endpoint, state)
         yield
 
 
+def run_own(entry: Entry) -> None:
+    """Runs a server for one test. Each line of standard input in turn kills and restarts it."""
+    with data_folder() as data:
+        while True:
+            with started(entry, data, data, data / "output") as process:
+                wait_until_ready(entry, process, data / "output")
+                print("up", flush=True)
+                if not sys.stdin.readline():
+                    return
+                kill_tree(process.pid)
+            print("down", flush=True)
+            if not sys.stdin.readline():
+                return
+
+
+def kill_tree(root: int) -> None:
+    """As a power cut would: PostgreSQL's workers, for one, are in no process group of ours."""
+    listing = subprocess.check_output(["ps", "-A", "-o", "pid=", "-o", "ppid="], text=True)
+    parents = {int(pid): int(parent) for pid, parent in map(str.split, listing.splitlines())}
+    tree = [root]
+    for member in tree:
+        tree.extend(pid for pid, parent in parents.items() if parent == member)
+    for member in tree:
+        with suppress(ProcessLookupError):
+            os.kill(member, signal.SIGKILL)
+
+
 @contextmanager
-def started(entry: Entry) -> Iterator[subprocess.Popen[bytes]]:
+def data_folder() -> Iterator[Path]:
+    with TemporaryDirectory(prefix="cloudbridge-testbed-") as folder:
+        yield Path(folder)
+
+
+@contextmanager
+def started(entry: Entry, data: Path, state: Path, log: Path) -> Iterator[subprocess.Popen[bytes]]:
     with socket.socket() as probe:
         if probe.connect_ex((LOOPBACK, entry.port)) == 0:
             raise TestbedError(
                 f"{entry.name}'s port {entry.port} is taken; is the testbed up already?"
             )
 
+    authority = state / f"{entry.name}-ca.pem"
+    places = {"sources": SOURCES, "folder": entry.folder, "data": data, "authority": authority}
+
     def fill(text: str) -> str:
         text = re.sub(r"\{port(\+\d)?\}", lambda it: str(entry.port + int(it[1] or 0)), text)
-        return text.replace("{sources}", str(SOURCES)).replace("{folder}", str(entry.folder))
+        return re.sub(r"\{(\w+)\}", lambda it: str(places[it[1]]), text)
 
     env = os.environ | {name: fill(value) for name, value in entry.env.items()}
     env["PYTHONDONTWRITEBYTECODE"] = "1"
     env["PATH"] = f"{entry.folder / 'bin'}{os.pathsep}{env['PATH']}"
-    with (entry.folder / "log").open("wb") as log:
+    with log.open("wb") as output:
         process = subprocess.Popen(
             ["sh", "-c", WATCHDOG, "sh", *map(fill, entry.command)],
             cwd=entry.folder,
             env=env,
             stdin=subprocess.PIPE,
-            stdout=log,
-            stderr=log,
+            stdout=output,
+            stderr=output,
             start_new_session=True,
         )
     try:
@@ -78,7 +117,7 @@ def end_group(group: int) -> None:
         os.killpg(group, signal.SIGKILL)
 
 
-def wait_until_ready(entry: Entry, process: subprocess.Popen[bytes]) -> None:
+def wait_until_ready(entry: Entry, process: subprocess.Popen[bytes], log: Path) -> None:
     deadline = time.monotonic() + START_SECONDS
     while process.poll() is None and time.monotonic() < deadline:
         with suppress(OSError, HTTPException):
@@ -90,5 +129,5 @@ def wait_until_ready(entry: Entry, process: subprocess.Popen[bytes]) -> None:
             connection.close()
             return
         time.sleep(0.1)
-    log = (entry.folder / "log").read_text(errors="replace")
-    raise TestbedError(f"{entry.name} did not start:\n{log[-4000:]}")
+    output = log.read_text(errors="replace")
+    raise TestbedError(f"{entry.name} did not start:\n{output[-4000:]}")

@@ -13,4 +13,5 @@
 #[doc = include_str!("../docs/providers/azure.md")]
 #[doc = include_str!("../docs/providers/gcp.md")]
 #[doc = include_str!("../docs/providers/oci.md")]
+#[doc = include_str!("../docs/providers/postgres.md")]
 struct Manual;

@@ -2,7 +2,7 @@
 //! provider over the wire.
 #![cfg(test)]
 #![cfg_attr(
-    not(all(feature = "engine", feature = "multi-cloud", feature = "postgres")),
+    not(all(feature = "engine", feature = "multi-cloud", feature = "brokers")),
     allow(dead_code, unused_imports, unused_macros)
 )]
 
@@ -29,6 +29,12 @@ mod oci;
 mod outbox;
 #[cfg(feature = "postgres")]
 mod postgres;
+#[cfg(feature = "rabbitmq")]
+mod rabbitmq;
+#[cfg(feature = "redis")]
+mod redis;
+#[cfg(any(feature = "postgres", feature = "rabbitmq", feature = "redis"))]
+mod restarts;
 #[cfg(feature = "engine")]
 mod sending;
 #[cfg(feature = "engine")]

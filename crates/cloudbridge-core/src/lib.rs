@@ -16,6 +16,9 @@ mod page;
 mod provider;
 pub mod queue;
 pub mod setting;
+// Public only because the providers are crates of their own.
+#[doc(hidden)]
+pub mod store;
 
 pub use async_trait::async_trait;
 pub use bytes::Bytes;

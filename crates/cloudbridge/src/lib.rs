@@ -59,6 +59,10 @@ pub use cloudbridge_memory as memory;
 pub use cloudbridge_oci as oci;
 #[cfg(feature = "postgres")]
 pub use cloudbridge_postgres as postgres;
+#[cfg(feature = "rabbitmq")]
+pub use cloudbridge_rabbitmq as rabbitmq;
+#[cfg(feature = "redis")]
+pub use cloudbridge_redis as redis;
 #[cfg(feature = "sqlite")]
 pub use cloudbridge_sqlite as sqlite;
 

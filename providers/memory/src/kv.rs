@@ -4,11 +4,10 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use cloudbridge_core::kv::{Condition, Entry, KvDriver, Version};
-use cloudbridge_core::{Bytes, Cursor, Error, ErrorKind, Page, Result, async_trait, clock};
+use cloudbridge_core::{Bytes, Cursor, Page, Result, async_trait, clock, store};
 use tokio::time::Instant;
 
-use crate::page::first_page;
-use crate::{MAX_BYTES, enter};
+use crate::enter;
 
 #[derive(Default)]
 pub(crate) struct MemoryKv(Mutex<Table>);
@@ -34,16 +33,7 @@ impl MemoryKv {
 
 impl Table {
     fn check(&self, key: &str, condition: &Condition) -> Result<()> {
-        let current = self.entries.get(key).map(|(entry, _)| &entry.version);
-        let problem = match (condition, current) {
-            (Condition::Absent, Some(_)) => "the key already exists",
-            (Condition::Version(_), None) => "the key does not exist",
-            (Condition::Version(wanted), Some(current)) if wanted != current => {
-                "the key has changed since that version; read it again"
-            }
-            _ => return Ok(()),
-        };
-        Err(Error::new(ErrorKind::Conflict, problem))
+        store::check_condition(condition, self.entries.get(key).map(|(entry, _)| &entry.version))
     }
 
     fn remove(&mut self, key: &str) {
@@ -66,10 +56,7 @@ impl KvDriver for MemoryKv {
         ttl: Option<Duration>,
         condition: Condition,
     ) -> Result<Version> {
-        if value.len() > MAX_BYTES {
-            let problem = format!("the value has {} bytes; the limit is {MAX_BYTES}", value.len());
-            return Err(Error::new(ErrorKind::TooLarge, problem));
-        }
+        store::check_size("value", value.len())?;
         let mut table = self.live().await;
         table.check(key, &condition)?;
         table.remove(key);
@@ -101,6 +88,10 @@ impl KvDriver for MemoryKv {
             .range::<str, _>((start, Bound::Unbounded))
             .take_while(|(key, _)| key.starts_with(prefix))
             .map(|(_, (entry, _))| entry.clone());
-        Ok(first_page(entries, |entry| entry.key.len() + entry.value.len(), |entry| &entry.key))
+        Ok(store::first_page(
+            entries,
+            |entry| entry.key.len() + entry.value.len(),
+            |entry| &entry.key,
+        ))
     }
 }

@@ -5,7 +5,6 @@
 
 mod kv;
 mod outbox;
-mod page;
 mod provider;
 mod queue;
 
@@ -13,9 +12,6 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use outbox::MemoryOutbox;
 pub use provider::MemoryProvider;
-
-/// The largest message or value.
-const MAX_BYTES: usize = 16 << 20;
 
 /// Locks `mutex` for one call. No call here waits for I/O, so each one spends some of its task's
 /// budget; otherwise a loop of calls would never let another task run.

@@ -1,18 +1,28 @@
-use cloudbridge_core::{Error, ErrorKind};
+use cloudbridge_core::{Error, ErrorKind, Result, store};
+use sqlx::{Connection, PgConnection};
+
+const TLS_FAILED: (ErrorKind, &str) =
+    (ErrorKind::Config, "TLS failed; check `sslmode` and `sslrootcert` in the URL");
 
 /// Keeps sqlx's error as the source, so that an application can tell a serialisation failure.
 pub(crate) fn translate(error: sqlx::Error) -> Error {
-    use sqlx::Error::{Database, Io, PoolClosed, PoolTimedOut, Tls};
+    use sqlx::Error::{Database, Decode, Io, PoolClosed, PoolTimedOut, Tls};
 
     let (kind, problem) = match &error {
+        Database(refusal) if refusal.code().as_deref() == Some("CB404") => {
+            return store::no_such_queue();
+        }
         Database(refusal) => by_state(&refusal.code().unwrap_or_default()),
+        // This is how rustls refuses a certificate.
+        Io(cause) if cause.kind() == std::io::ErrorKind::InvalidData => TLS_FAILED,
         Io(_) | PoolClosed => (ErrorKind::Unavailable, "the connection to PostgreSQL failed"),
         PoolTimedOut => (
             ErrorKind::Unavailable,
             "there is no connection to PostgreSQL; check that it is up at cloud.postgres.url, and \
              that the pool has one to spare",
         ),
-        Tls(_) => (ErrorKind::Config, "TLS failed; check `sslmode` and `sslrootcert` in the URL"),
+        Decode(_) => (ErrorKind::InvalidData, "a row is not as CloudBridge writes it"),
+        Tls(_) => TLS_FAILED,
         _ => (ErrorKind::Other, "the call to PostgreSQL failed"),
     };
     Error::new(kind, problem).with_source(error)
@@ -20,19 +30,33 @@ pub(crate) fn translate(error: sqlx::Error) -> Error {
 
 fn by_state(sqlstate: &str) -> (ErrorKind, &'static str) {
     match (sqlstate, sqlstate.get(..2).unwrap_or_default()) {
-        ("42P01", _) => (
+        ("42P01" | "42883", _) => (
             ErrorKind::NotFound,
-            "the outbox and inbox tables do not exist; create them with `cloudbridge outbox init` \
-             or `Outbox::create_tables`",
+            "CloudBridge's tables do not exist where `search_path` leads; those of the outbox and \
+             inbox come from `cloudbridge outbox init` or `Outbox::create_tables`",
+        ),
+        ("3F000", _) => (ErrorKind::Config, "no schema of `search_path` exists; create it"),
+        ("26000" | "42P05", _) => (
+            ErrorKind::Config,
+            "the pooler does not keep prepared statements; set cloud.postgres.preparedStatements \
+             to false",
         ),
         ("3D000", _) => (ErrorKind::Config, "the database does not exist; check the URL"),
         ("42501", _) => (ErrorKind::Unauthorized, "the PostgreSQL user lacks a privilege"),
         (_, "28") => (ErrorKind::Unauthorized, "PostgreSQL refused the user or the password"),
         (_, "40") => (ErrorKind::Unavailable, "the transaction met another; run it again"),
-        ("25006", _) | (_, "08" | "53" | "57") => {
+        ("25006" | "25P03" | "55P03", _) | (_, "08" | "53" | "57") => {
             (ErrorKind::Unavailable, "PostgreSQL cannot serve this now")
         }
         (_, "22") => (ErrorKind::InvalidInput, "PostgreSQL refused a value"),
         _ => (ErrorKind::Other, "PostgreSQL refused a statement"),
     }
+}
+
+pub(crate) fn check_in_transaction(connection: &PgConnection) -> Result<()> {
+    if connection.is_in_transaction() {
+        return Ok(());
+    }
+    let problem = "the connection is in no transaction, so this would commit alone; call `begin`";
+    Err(Error::new(ErrorKind::InvalidInput, problem))
 }

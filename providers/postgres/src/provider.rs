@@ -3,14 +3,20 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
+use cloudbridge_core::kv::{KvDriver, KvSpec};
 use cloudbridge_core::outbox::OutboxStore;
+use cloudbridge_core::queue::QueueDriver;
 use cloudbridge_core::setting::Secret;
 use cloudbridge_core::{Connection, Error, ErrorKind, NoConfig, Provider, Result, async_trait};
 use serde::{Deserialize, Serialize};
 use sqlx::PgPool;
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 
+use crate::database::Database;
+use crate::kv::PostgresKv;
 use crate::outbox::PostgresOutbox;
+use crate::queue::PostgresQueues;
+use crate::schema;
 
 /// The pool tries to connect until this has passed, and then tells no cause.
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -21,11 +27,20 @@ const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct PostgresConfig {
     url: Secret,
     max_connections: NonZeroU32,
+    notify: bool,
+    poll_interval_ms: NonZeroU32,
+    prepared_statements: bool,
 }
 
 impl Default for PostgresConfig {
     fn default() -> Self {
-        Self { url: Secret::default(), max_connections: NonZeroU32::MIN.saturating_add(9) }
+        Self {
+            url: Secret::default(),
+            max_connections: NonZeroU32::MIN.saturating_add(9),
+            notify: true,
+            poll_interval_ms: NonZeroU32::MIN.saturating_add(499),
+            prepared_statements: true,
+        }
     }
 }
 
@@ -67,6 +82,11 @@ impl Provider for PostgresProvider {
         let pool = match config.url.get() {
             None => self.pool.clone(),
             Some(url) => options(url).map(|options| {
+                // Poolers refuse this start-up parameter, and its default has long been enough.
+                let mut options = options.extra_float_digits(None);
+                if !config.prepared_statements {
+                    options = options.statement_cache_capacity(0);
+                }
                 let pool = PgPoolOptions::new().max_connections(config.max_connections.get());
                 pool.acquire_timeout(ACQUIRE_TIMEOUT).connect_lazy_with(options)
             }),
@@ -74,32 +94,54 @@ impl Provider for PostgresProvider {
         let problem = "url: expected postgres://USER:PASSWORD@HOST:PORT/DATABASE, with any special \
                        character of the password percent-encoded";
         let pool = pool.ok_or_else(|| Error::new(ErrorKind::Config, problem))?;
-        Ok(Arc::new(PostgresConnection { pool }))
+        let database = Database::new(pool, config.prepared_statements);
+        let poll_interval = Duration::from_millis(config.poll_interval_ms.get().into());
+        let queues = PostgresQueues::new(database.clone(), config.notify, poll_interval);
+        Ok(Arc::new(PostgresConnection { database, queues, listens: config.notify }))
     }
 }
 
 /// One database.
 pub struct PostgresConnection {
-    pool: PgPool,
+    database: Database,
+    pub(crate) queues: PostgresQueues,
+    listens: bool,
 }
 
 impl PostgresConnection {
     /// The pool, which the application may share.
     pub fn pool(&self) -> &PgPool {
-        &self.pool
+        &self.database.pool
+    }
+
+    async fn prepare_tables(&self) -> Result<()> {
+        self.database.check_isolation().await?;
+        schema::migrate(&self.database).await
     }
 }
 
 #[async_trait]
 impl Connection for PostgresConnection {
     fn describe(&self) -> String {
-        let options = self.pool.connect_options();
+        let options = self.pool().connect_options();
         let database = options.get_database().unwrap_or(options.get_username());
         format!("{}:{}/{database}", options.get_host(), options.get_port())
     }
 
+    async fn queues(&self) -> Result<Arc<dyn QueueDriver>> {
+        self.prepare_tables().await?;
+        Ok(Arc::new(self.queues.clone()))
+    }
+
+    async fn kv(&self, spec: &KvSpec) -> Result<Arc<dyn KvDriver>> {
+        self.prepare_tables().await?;
+        let table = spec.table.as_deref().unwrap_or(KvSpec::DEFAULT_TABLE).to_owned();
+        Ok(Arc::new(PostgresKv { database: self.database.clone(), table }))
+    }
+
     async fn outbox(&self) -> Result<Arc<dyn OutboxStore>> {
-        Ok(Arc::new(PostgresOutbox(self.pool.clone())))
+        self.database.check_isolation().await?;
+        Ok(Arc::new(PostgresOutbox { database: self.database.clone(), listens: self.listens }))
     }
 }
 

@@ -23,10 +23,6 @@ impl From<rusqlite::Error> for Failure {
 }
 
 impl Failure {
-    pub(crate) fn refused(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self::Refused(Error::new(kind, message))
-    }
-
     /// Whether another connection's lock was in the way.
     pub(crate) fn is_busy(&self) -> bool {
         matches!(self, Self::Sqlite(e) if e.sqlite_error_code() == Some(ErrorCode::DatabaseBusy))

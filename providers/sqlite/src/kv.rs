@@ -2,14 +2,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cloudbridge_core::kv::{Condition, Entry, KvDriver, Version};
-use cloudbridge_core::{Bytes, Cursor, Error, ErrorKind, Page, Result, async_trait};
+use cloudbridge_core::{Bytes, Cursor, Page, Result, async_trait, store};
 use rusqlite::Row;
 use rusqlite::types::Type;
 
-use crate::MAX_BYTES;
 use crate::database::Database;
 use crate::error::{Failure, Outcome};
-use crate::page::first_page;
 use crate::tx::{Millis, Tx, system_time};
 
 pub(crate) struct SqliteKv {
@@ -49,10 +47,7 @@ impl KvDriver for SqliteKv {
         ttl: Option<Duration>,
         condition: Condition,
     ) -> Result<Version> {
-        if value.len() > MAX_BYTES {
-            let problem = format!("the value has {} bytes; the limit is {MAX_BYTES}", value.len());
-            return Err(Error::new(ErrorKind::TooLarge, problem));
-        }
+        store::check_size("value", value.len())?;
         let (table, key) = self.address(key);
         let put = move |tx: &Tx<'_>| {
             check(tx, &table, &key, &condition)?;
@@ -93,7 +88,7 @@ impl KvDriver for SqliteKv {
                  ORDER BY key",
             )?;
             let entries = select.query_map((&*table, &start, &end, tx.now), read_entry)?;
-            Ok(first_page(
+            Ok(store::try_first_page(
                 entries,
                 |entry| entry.key.len() + entry.value.len(),
                 |entry| &entry.key,
@@ -113,15 +108,7 @@ fn check(tx: &Tx<'_>, table: &str, key: &[u8], condition: &Condition) -> Outcome
         (table, key, tx.now),
         |row| row.get(0).map(version_of),
     )?;
-    let problem = match (condition, current) {
-        (Condition::Absent, Some(_)) => "the key already exists",
-        (Condition::Version(_), None) => "the key does not exist",
-        (Condition::Version(wanted), Some(current)) if *wanted != current => {
-            "the key has changed since that version; read it again"
-        }
-        _ => return Ok(()),
-    };
-    Err(Failure::refused(ErrorKind::Conflict, problem))
+    store::check_condition(condition, current.as_ref()).map_err(Failure::Refused)
 }
 
 fn version_of(number: i64) -> Version {

@@ -11,7 +11,6 @@ mod file;
 mod housekeeping;
 mod kv;
 mod outbox;
-mod page;
 mod provider;
 mod queue;
 mod schema;
@@ -21,6 +20,3 @@ pub use config::{SqliteConfig, Synchronous};
 pub use outbox::OUTBOX_TABLES;
 pub use provider::{SqliteConnection, SqliteProvider};
 pub use rusqlite;
-
-/// The largest message or value.
-const MAX_BYTES: usize = 16 << 20;

@@ -3,6 +3,7 @@
 //! A test that uses one is in a module of its name, so that `scripts/test` can leave it out.
 
 mod cable;
+mod own;
 
 use std::net::{Ipv4Addr, TcpStream};
 use std::path::{Path, PathBuf};
@@ -12,6 +13,7 @@ use cloudbridge::listener::{ListenerHandle, ListenerOptions};
 use uuid::Uuid;
 
 pub(crate) use self::cable::Cable;
+pub(crate) use self::own::OwnServer;
 use crate::support::{millis, secs};
 
 const PATIENCE: Duration = secs(90);
@@ -40,6 +42,11 @@ pub(crate) fn folder(entry: &str) -> PathBuf {
 /// Where the set-up scripts of the running servers have written.
 pub(crate) fn state() -> PathBuf {
     std::env::var_os("TESTBED_STATE").map_or_else(|| root().join(".testbed"), PathBuf::from)
+}
+
+/// The certificate of the authority that vouches for a broker, as `localhost`.
+pub(crate) fn authority(server: &str) -> String {
+    state().join(format!("{server}-ca.pem")).display().to_string()
 }
 
 /// Runs a script of `tests/peers` with an entry's Python, and returns what it prints.

@@ -15,7 +15,7 @@ use tokio::time::Instant;
 
 pub use self::delivery::{Action, Outgoing, Receipt, Receive, Received, Settlement, Stored};
 pub use self::spec::{QueueSpec, QueueStats, SubscribeOptions, Subscriber};
-use crate::{Capabilities, Cursor, Error, ErrorKind, Page, Result};
+use crate::{Capabilities, Connection, Cursor, Error, ErrorKind, Page, Result};
 
 /// A provider's queue service.
 #[async_trait]
@@ -84,6 +84,11 @@ pub trait Queue: Send + Sync {
         None
     }
 
+    /// Whether [`Action::Move`] can reach this other queue of the same connection.
+    fn can_move_to(&self, _other: &QueueSpec) -> bool {
+        false
+    }
+
     /// What the broker calls this queue on its dead letters, where queues can share a place for them.
     fn source_name(&self) -> Option<String> {
         None
@@ -92,7 +97,7 @@ pub trait Queue: Send + Sync {
     /// Removes all messages. Deduplication ids may be remembered all the same.
     async fn purge(&self) -> Result<()>;
 
-    /// How long `purge` may take beyond the deadline of an ordinary call.
+    /// How long `purge` or `delete` may take beyond the deadline of an ordinary call.
     fn purge_time(&self) -> Duration {
         Duration::ZERO
     }
@@ -125,4 +130,23 @@ pub trait Subscription: Send + Sync {
     async fn close(&self) -> Result<()> {
         Ok(())
     }
+}
+
+/// The application's open transaction, in the database that holds a queue.
+///
+/// `Database` is as for [`OutboxTransaction`](crate::outbox::OutboxTransaction).
+#[diagnostic::on_unimplemented(
+    message = "a send cannot join `{Self}`",
+    note = "pass `&mut tx`, a transaction of the sqlx that `cloudbridge::postgres` exports",
+    note = "for any other database or broker, use the outbox"
+)]
+pub trait QueueTransaction<Database> {
+    /// Stores a message as part of the transaction, and returns its id. Fails with `Unsupported` if
+    /// `connection`, which has the queue, is another provider's.
+    fn send(
+        self,
+        connection: &dyn Connection,
+        spec: &QueueSpec,
+        outgoing: Outgoing,
+    ) -> impl Future<Output = Result<String>>;
 }

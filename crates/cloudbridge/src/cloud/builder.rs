@@ -36,6 +36,10 @@ impl CloudBuilder {
         let builder = builder.provider(cloudbridge_memory::MemoryProvider::new());
         #[cfg(feature = "postgres")]
         let builder = builder.provider(cloudbridge_postgres::PostgresProvider::new());
+        #[cfg(feature = "rabbitmq")]
+        let builder = builder.provider(cloudbridge_rabbitmq::RabbitMqProvider::new());
+        #[cfg(feature = "redis")]
+        let builder = builder.provider(cloudbridge_redis::RedisProvider::new());
         #[cfg(feature = "sqlite")]
         let builder = builder.provider(cloudbridge_sqlite::SqliteProvider::new());
         builder

@@ -28,19 +28,27 @@ impl QueueClient {
 
     /// Deletes the queue and its messages. Its dead-letter queue stays.
     pub async fn delete(&self) -> Result<()> {
-        self.with_driver("delete", |queue| async move { queue.delete().await }).await?;
+        self.empty("delete", |queue| async move { queue.delete().await }).await?;
         self.endpoint.forget();
         Ok(())
     }
 
     /// Removes all messages.
     pub async fn purge(&self) -> Result<()> {
-        let purged = async {
+        self.empty("purge", |queue| async move { queue.purge().await }).await
+    }
+
+    async fn empty<F: Future<Output = Result<()>>>(
+        &self,
+        action: &'static str,
+        call: impl FnOnce(Arc<dyn Queue>) -> F,
+    ) -> Result<()> {
+        let emptied = async {
             let driver = &self.endpoint.existing().await?.driver;
             let limit = self.endpoint.link.call_timeout.saturating_add(driver.purge_time());
-            guard::call(limit, driver.purge()).await
+            guard::call(limit, call(driver.clone())).await
         };
-        purged.await.map_err(self.endpoint.failed_to("purge"))
+        emptied.await.map_err(self.endpoint.failed_to(action))
     }
 
     /// Counts the messages, and those in the dead-letter queue.

@@ -8,6 +8,7 @@ mod outgoing;
 mod peek;
 mod redrive;
 mod sender;
+mod transaction;
 mod transfer;
 
 use std::fmt;
@@ -16,7 +17,7 @@ use std::sync::Arc;
 pub use cloudbridge_core::queue::{QueueStats, Stored};
 
 pub(crate) use self::dead_letters::DeadLetterRoute;
-pub(crate) use self::endpoint::Endpoint;
+pub(crate) use self::endpoint::{Endpoint, Open};
 pub use self::outgoing::SendOptions;
 pub(crate) use self::outgoing::{Draft, can_emulate_delay};
 pub use self::transfer::Transfer;
@@ -123,19 +124,20 @@ impl QueueClient {
         if let Some(refusals) = drafts.iter().map(Draft::refusal).collect::<Option<Vec<_>>>() {
             return refusals.into_iter().map(Err).collect();
         }
-        let sent = async {
-            let needs_order =
-                |draft: &Draft| matches!(draft, Draft::New(m, _) if m.group().is_some());
-            if !self.endpoint.spec.ordered && drafts.iter().any(needs_order) {
-                // Created now, the queue would be unordered for good, and refuse these.
-                self.endpoint.existing().await.map_err(|error| match error.kind() {
-                    ErrorKind::NotFound => outgoing::not_ordered(),
-                    _ => error,
-                })?;
-            }
-            Ok(self.endpoint.open().await?.sender.send(drafts).await)
-        };
+        let sent = async { Ok(self.open_for(drafts).await?.sender.send(drafts).await) };
         guard::per_entry(drafts.len(), sent.await)
+    }
+
+    async fn open_for(&self, drafts: &[Draft]) -> Result<Arc<Open>> {
+        let needs_order = |draft: &Draft| matches!(draft, Draft::New(m, _) if m.group().is_some());
+        if !self.endpoint.spec.ordered && drafts.iter().any(needs_order) {
+            // Created now, the queue would be unordered for good, and refuse these.
+            self.endpoint.existing().await.map_err(|error| match error.kind() {
+                ErrorKind::NotFound => outgoing::not_ordered(),
+                _ => error,
+            })?;
+        }
+        self.endpoint.open().await
     }
 }
 

@@ -5,10 +5,9 @@ use std::ops::Bound::{Excluded, Unbounded};
 use std::time::{Duration, SystemTime};
 
 use cloudbridge_core::queue::{Action, QueueStats, Receipt, Receive, Received, Stored};
-use cloudbridge_core::{Error, ErrorKind, Message, Result, clock};
+use cloudbridge_core::store::{MAX_BATCH, lease_in, lease_lost, unclaimed_action};
+use cloudbridge_core::{Message, Result, clock};
 use tokio::time::Instant;
-
-use super::MAX_BATCH;
 
 /// Message ids in the order of a time.
 type Timeline = BTreeSet<(Instant, u64)>;
@@ -124,14 +123,10 @@ impl Backlog {
     }
 
     pub(super) fn settle(&mut self, receipt: &Receipt, action: Action) -> Result<Option<Instant>> {
-        let &Lease { id, number } = receipt.get().ok_or_else(|| {
-            Error::new(ErrorKind::InvalidInput, "the receipt is from another provider")
-        })?;
+        let &Lease { id, number } = lease_in(receipt)?;
         let held = |slot: &Slot| slot.lease == number && slot.leased_until.is_some();
         let slot = self.slots.get(&id).is_some_and(held).then(|| self.remove(id)).flatten();
-        let mut slot = slot.ok_or_else(|| {
-            Error::new(ErrorKind::LeaseLost, "the message was delivered again or already settled")
-        })?;
+        let mut slot = slot.ok_or_else(lease_lost)?;
         let now = Instant::now();
         let outcome = match action {
             Action::Ack => return Ok(None),
@@ -152,10 +147,7 @@ impl Backlog {
                 slot.give_back(after, now);
                 Ok(None)
             }
-            _ => Err(Error::new(
-                ErrorKind::Unsupported,
-                "the memory provider can only acknowledge, release, extend or replace a message",
-            )),
+            _ => Err(unclaimed_action()),
         };
         self.insert(id, slot);
         outcome

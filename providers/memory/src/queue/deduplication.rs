@@ -1,9 +1,7 @@
 use std::collections::{HashMap, VecDeque};
-use std::time::Duration;
 
+use cloudbridge_core::store::DEDUPLICATION_WINDOW;
 use tokio::time::Instant;
-
-const WINDOW: Duration = Duration::from_secs(5 * 60);
 
 /// The deduplication ids of the last five minutes, and the message that each one came with.
 #[derive(Default)]
@@ -24,7 +22,7 @@ impl RecentIds {
         let first = self.messages.get(&id).copied();
         if first.is_none() {
             self.messages.insert(id.clone(), message);
-            self.expiries.push_back((now + WINDOW, id));
+            self.expiries.push_back((now + DEDUPLICATION_WINDOW, id));
         }
         first
     }

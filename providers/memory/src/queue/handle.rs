@@ -7,15 +7,13 @@ use cloudbridge_core::queue::{
     Outgoing, Queue, QueueStats, Receive, Received, Settlement, Stored, SubscribeOptions,
     Subscription,
 };
-use cloudbridge_core::{
-    Capabilities, Cursor, Error, ErrorKind, Message, Page, Result, async_trait, clock,
-};
+use cloudbridge_core::store::{check_message, first_page, no_such_queue, peek_position};
+use cloudbridge_core::{Capabilities, Cursor, Page, Result, async_trait, clock};
 use tokio::time::{Instant, sleep_until};
 
 use super::backlog::{Backlog, later};
-use super::{QueueState, Store, not_found};
-use crate::page::first_page;
-use crate::{MAX_BYTES, enter};
+use super::{QueueState, Store};
+use crate::enter;
 
 #[derive(Clone)]
 struct Address {
@@ -28,7 +26,7 @@ impl Address {
     /// if it brings the next offer forward.
     async fn with<T>(&self, call: impl FnOnce(&mut QueueState, &mut u64) -> T) -> Result<T> {
         let Store { queues, last_id } = &mut *enter(&self.store).await;
-        let queue = queues.get_mut(&self.name).ok_or_else(not_found)?;
+        let queue = queues.get_mut(&self.name).ok_or_else(no_such_queue)?;
         queue.recent_ids.forget_expired(Instant::now());
         let before = queue.backlog.next_offer();
         let outcome = call(queue, last_id);
@@ -60,7 +58,7 @@ impl Queue for MemoryQueue {
         let store_all = |queue: &mut QueueState, last_id: &mut u64| {
             let (now, sent_at) = (Instant::now(), clock::now());
             let store = |outgoing: Outgoing| {
-                check(&outgoing.message, queue.ordered)?;
+                check_message(&outgoing.message, queue.ordered)?;
                 let id = *last_id + 1;
                 let claim = |key| queue.recent_ids.claim(key, id, now);
                 if let Some(first) = outgoing.deduplication_id.and_then(claim) {
@@ -86,9 +84,7 @@ impl Queue for MemoryQueue {
     }
 
     async fn peek(&self, from: Option<Cursor>) -> Result<Page<Stored>> {
-        let after = from.map_or(Ok(0), |cursor| cursor.as_str().parse()).map_err(|error| {
-            Error::new(ErrorKind::InvalidInput, "the cursor is not from a peek").with_source(error)
-        })?;
+        let after = peek_position(from)?.unsigned_abs();
         let page = |queue: &mut QueueState, _: &mut u64| {
             first_page(queue.backlog.after(after), |item| item.message.size(), |item| &item.id)
         };
@@ -101,24 +97,9 @@ impl Queue for MemoryQueue {
 
     async fn delete(&self) -> Result<()> {
         let queue = enter(&self.address.store).await.queues.remove(&self.address.name);
-        queue.ok_or_else(not_found)?.changed.notify_waiters();
+        queue.ok_or_else(no_such_queue)?.changed.notify_waiters();
         Ok(())
     }
-}
-
-/// An open queue may have been created anew, with the other kind of ordering, since the engine
-/// read its capabilities.
-fn check(message: &Message, ordered: bool) -> Result<()> {
-    if message.size() > MAX_BYTES {
-        let problem = format!("the message has {} bytes; the limit is {MAX_BYTES}", message.size());
-        return Err(Error::new(ErrorKind::TooLarge, problem));
-    }
-    let problem = match (ordered, message.group()) {
-        (true, None) => "the queue is ordered, so each message needs a group",
-        (false, Some(_)) => "the queue is not ordered, so a message cannot have a group",
-        _ => return Ok(()),
-    };
-    Err(Error::new(ErrorKind::InvalidInput, problem))
 }
 
 struct MemorySubscription {

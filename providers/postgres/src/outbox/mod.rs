@@ -3,15 +3,7 @@
 mod store;
 mod transaction;
 
-use std::time::Duration;
-
-use cloudbridge_core::clock;
-
 pub(crate) use self::store::PostgresOutbox;
 
 /// The SQL that creates the outbox and inbox tables, for a migration tool.
 pub const OUTBOX_TABLES: &str = include_str!("tables.sql");
-
-fn millis(time: Duration) -> i64 {
-    time.min(clock::FOREVER).as_millis() as i64
-}

@@ -1,15 +1,14 @@
 //! The relay's side.
 
-use std::time::Duration;
-
 use cloudbridge_core::outbox::{
     Claim, Commits, Failed, OutboxStatus, OutboxStore, Record, Row, RowId,
 };
 use cloudbridge_core::{Message, Result, async_trait};
-use sqlx::postgres::{PgListener, PgPoolOptions, PgRow};
-use sqlx::{AssertSqlSafe, PgPool, Row as _};
+use sqlx::postgres::{PgListener, PgRow};
+use sqlx::{AssertSqlSafe, FromRow, Row as _};
 
-use super::{OUTBOX_TABLES, millis};
+use super::OUTBOX_TABLES;
+use crate::database::{Database, duration, millis};
 use crate::error::translate;
 
 /// The first key of our advisory locks: `cbob` in ASCII.
@@ -17,7 +16,10 @@ const LOCKS: i32 = 0x6362_6f62;
 const COLUMNS: &str = "id, queue, group_name, deduplication_id, delay_ms, attempts, last_error,
     headers, format, (extract(epoch FROM clock_timestamp() - created_at) * 1000)::bigint AS age";
 
-pub(crate) struct PostgresOutbox(pub(crate) PgPool);
+pub(crate) struct PostgresOutbox {
+    pub(crate) database: Database,
+    pub(crate) listens: bool,
+}
 
 /// Whether a row of the group of `o` is held. Here and below, the orders leave the planner only the
 /// right index, whatever its statistics say of a table that fills and empties.
@@ -73,20 +75,22 @@ fn hold_sql(ids: &[RowId], Claim { max_bytes, lease, .. }: &Claim) -> String {
 }
 
 impl PostgresOutbox {
-    async fn try_claim(&self, claim: &Claim) -> sqlx::Result<Vec<Row>> {
+    async fn try_claim(&self, claim: &Claim) -> Result<Vec<Row>> {
         // It goes round again only if another relay has just taken all that it found.
         loop {
-            let free = sqlx::query_scalar(FREE).bind(claim.after).bind(claim.limit as i64);
-            let ids: Vec<RowId> = free.bind(&claim.except).fetch_all(&self.0).await?;
+            let free = sqlx::query(FREE).bind(claim.after).bind(claim.limit as i64);
+            let ids: Vec<RowId> =
+                self.database.all(free.bind(&claim.except), |row| row.try_get(0)).await?;
             if ids.is_empty() {
                 return Ok(Vec::new());
             }
             let hold = sqlx::raw_sql(AssertSqlSafe(hold_sql(&ids, claim)));
             // The first is the answer to the lock.
-            if let [_, held @ ..] = &hold.fetch_all(&self.0).await?[..]
+            if let [_, held @ ..] =
+                &hold.fetch_all(&self.database.pool).await.map_err(translate)?[..]
                 && !held.is_empty()
             {
-                return held.iter().map(row).collect();
+                return held.iter().map(|held| row(held).map_err(translate)).collect();
             }
         }
     }
@@ -95,14 +99,14 @@ impl PostgresOutbox {
 #[async_trait]
 impl OutboxStore for PostgresOutbox {
     async fn claim(&self, claim: Claim) -> Result<Vec<Row>> {
-        let mut rows = self.try_claim(&claim).await.map_err(translate)?;
+        let mut rows = self.try_claim(&claim).await?;
         rows.sort_unstable_by_key(|row| row.id);
         Ok(rows)
     }
 
     async fn mark_published(&self, ids: &[RowId]) -> Result<()> {
         let delete = sqlx::query("DELETE FROM cloudbridge_outbox WHERE id = ANY ($1)");
-        delete.bind(ids).execute(&self.0).await.map(drop).map_err(translate)
+        self.database.rows(delete.bind(ids)).await.map(drop)
     }
 
     async fn mark_failed(&self, failures: &[Failed]) -> Result<()> {
@@ -115,21 +119,20 @@ impl OutboxStore for PostgresOutbox {
         .bind(Vec::from_iter(failures.iter().map(|failed| failed.id)))
         .bind(Vec::from_iter(failures.iter().map(|failed| failed.error.as_str())))
         .bind(Vec::from_iter(failures.iter().map(|failed| millis(failed.wait))));
-        update.execute(&self.0).await.map(drop).map_err(translate)
+        self.database.rows(update).await.map(drop)
     }
 
     async fn release(&self, ids: &[RowId]) -> Result<u64> {
-        let sql = "UPDATE cloudbridge_outbox SET held_until = NULL WHERE id = ANY ($1)";
-        Ok(sqlx::query(sql).bind(ids).execute(&self.0).await.map_err(translate)?.rows_affected())
+        let sql =
+            "UPDATE cloudbridge_outbox SET held_until = NULL WHERE id = ANY ($1) RETURNING id";
+        Ok(self.database.rows(sqlx::query(sql).bind(ids)).await?.len() as u64)
     }
 
     async fn commits(&self) -> Result<Option<Box<dyn Commits>>> {
-        // Listening keeps a connection for good, which a small pool could not spare.
-        let own = PgPoolOptions::new().max_connections(1);
-        let own = own.connect_lazy_with((*self.0.connect_options()).clone());
-        let mut listener = PgListener::connect_with(&own).await.map_err(translate)?;
-        listener.listen("cloudbridge_outbox").await.map_err(translate)?;
-        Ok(Some(Box::new(Notifications(listener))))
+        if !self.listens {
+            return Ok(None);
+        }
+        Ok(Some(Box::new(Notifications(self.database.listen("cloudbridge_outbox").await?))))
     }
 
     async fn create_tables(&self) -> Result<()> {
@@ -142,17 +145,22 @@ impl OutboxStore for PostgresOutbox {
                  THEN {OUTBOX_TABLES} END IF;
              END $all$"
         );
-        sqlx::raw_sql(AssertSqlSafe(sql)).execute(&self.0).await.map(drop).map_err(translate)
+        let create = sqlx::raw_sql(AssertSqlSafe(sql));
+        create.execute(&self.database.pool).await.map(drop).map_err(translate)
     }
 
     async fn status(&self) -> Result<OutboxStatus> {
-        let counts = sqlx::query_as(
+        let counts = sqlx::query(
             "SELECT count(*), count(nullif(attempts, 0)),
                     (extract(epoch FROM clock_timestamp() - min(created_at)) * 1000)::bigint
              FROM cloudbridge_outbox",
         );
-        let (pending, failing, oldest): (i64, i64, Option<i64>) =
-            counts.fetch_one(&self.0).await.map_err(translate)?;
+        let (pending, failing, oldest): (i64, i64, Option<i64>) = self
+            .database
+            .all(counts, |row| FromRow::from_row(row))
+            .await?
+            .pop()
+            .unwrap_or_default();
         Ok(OutboxStatus::new(pending.unsigned_abs(), failing.unsigned_abs(), oldest.map(duration)))
     }
 
@@ -161,8 +169,7 @@ impl OutboxStore for PostgresOutbox {
             "SELECT {COLUMNS}, ''::bytea AS body FROM cloudbridge_outbox
              WHERE id > $1 AND attempts > 0 ORDER BY id LIMIT $2"
         )));
-        let found = select.bind(after).bind(limit as i64).fetch_all(&self.0).await;
-        found.and_then(|found| found.iter().map(row).collect()).map_err(translate)
+        self.database.all(select.bind(after).bind(limit as i64), row).await
     }
 }
 
@@ -177,10 +184,6 @@ fn row(columns: &PgRow) -> sqlx::Result<Row> {
     row.attempts = columns.try_get::<i32, _>("attempts")?.unsigned_abs();
     row.last_error = columns.try_get("last_error")?;
     Ok(row.with_headers_json(columns.try_get("headers")?, columns.try_get("format")?))
-}
-
-fn duration(millis: i64) -> Duration {
-    Duration::from_millis(millis.try_into().unwrap_or(0))
 }
 
 struct Notifications(PgListener);

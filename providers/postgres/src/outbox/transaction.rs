@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
+use cloudbridge_core::Result;
 use cloudbridge_core::outbox::{InboxTransaction, OutboxTransaction, Record, Row, RowId};
-use cloudbridge_core::{Error, ErrorKind, Result};
-use sqlx::{Connection, PgConnection, Postgres, Transaction};
+use sqlx::{PgConnection, Postgres, Transaction};
 
-use super::millis;
 use crate::PostgresProvider;
-use crate::error::translate;
+use crate::database::millis;
+use crate::error::{check_in_transaction, translate};
 
 /// About one call in this many removes expired keys, up to four times as many.
 const PRUNE_EVERY: u32 = 25;
@@ -32,7 +32,7 @@ macro_rules! joins {
 joins!(&mut PgConnection, &mut Transaction<'_, Postgres>);
 
 async fn save(connection: &mut PgConnection, record: &Record) -> Result<RowId> {
-    check_open(connection)?;
+    check_in_transaction(connection)?;
     sqlx::query_scalar(
         "INSERT INTO cloudbridge_outbox
          (format, queue, group_name, deduplication_id, delay_ms, headers, body)
@@ -51,7 +51,7 @@ async fn save(connection: &mut PgConnection, record: &Record) -> Result<RowId> {
 }
 
 async fn remember(connection: &mut PgConnection, key: &str, retention: Duration) -> Result<bool> {
-    check_open(connection)?;
+    check_in_transaction(connection)?;
     let insert = sqlx::query(
         "INSERT INTO cloudbridge_inbox AS old (key, expires_at)
          VALUES ($1, clock_timestamp() + $2 * interval '1 ms')
@@ -69,12 +69,4 @@ async fn remember(connection: &mut PgConnection, key: &str, retention: Duration)
         prune.bind(i64::from(PRUNE_EVERY * 4)).execute(connection).await.map_err(translate)?;
     }
     Ok(is_new)
-}
-
-fn check_open(connection: &PgConnection) -> Result<()> {
-    if connection.is_in_transaction() {
-        return Ok(());
-    }
-    let problem = "the connection is in no transaction, so this would commit alone; call `begin`";
-    Err(Error::new(ErrorKind::InvalidInput, problem))
 }

@@ -82,7 +82,7 @@ async fn only_a_commit_of_nothing_but_leases_skips_the_sync() {
 
 fn run(tx: &Tx<'_>, statements: &str) -> Outcome<()> {
     if statements == "refuse" {
-        return Err(Failure::refused(ErrorKind::Conflict, "no"));
+        return Err(Failure::Refused(cloudbridge_core::Error::new(ErrorKind::Conflict, "no")));
     }
     for sql in statements.split(';') {
         tx.execute(sql, [])?;

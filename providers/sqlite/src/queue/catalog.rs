@@ -1,6 +1,6 @@
 //! Which queues exist.
 
-use cloudbridge_core::ErrorKind;
+use cloudbridge_core::store;
 
 use crate::error::{Failure, Outcome};
 use crate::tx::Tx;
@@ -26,7 +26,7 @@ pub(super) fn find(tx: &Tx<'_>, name: &str) -> Outcome<QueueRow> {
 }
 
 pub(super) fn not_found() -> Failure {
-    Failure::refused(ErrorKind::NotFound, "the queue does not exist")
+    Failure::Refused(store::no_such_queue())
 }
 
 pub(super) fn create(tx: &Tx<'_>, name: &str, ordered: bool) -> Outcome<()> {

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use cloudbridge_core::queue::{Receipt, Receive, Received, Stored};
+use cloudbridge_core::store::MAX_BATCH;
 use rusqlite::Row;
 
 use super::row::{read_id, read_lease_number, read_stored, runs, select_messages};
-use super::{MAX_BATCH, catalog, group};
+use super::{catalog, group};
 use crate::error::Outcome;
 use crate::tx::{Millis, Tx};
 

@@ -7,7 +7,7 @@ use cloudbridge_core::queue::{
     Outgoing, Queue, QueueStats, Receive, Received, Settlement, Stored, SubscribeOptions,
     Subscription,
 };
-use cloudbridge_core::{Capabilities, Cursor, Error, ErrorKind, Page, Result, async_trait, clock};
+use cloudbridge_core::{Capabilities, Cursor, Page, Result, async_trait, clock, store};
 use tokio::time::{Instant, sleep_until};
 
 use super::{catalog, claim, inspect, send, settle};
@@ -93,9 +93,7 @@ impl Queue for SqliteQueue {
     }
 
     async fn peek(&self, from: Option<Cursor>) -> Result<Page<Stored>> {
-        let after = from.map_or(Ok(0), |cursor| cursor.as_str().parse()).map_err(|error| {
-            Error::new(ErrorKind::InvalidInput, "the cursor is not from a peek").with_source(error)
-        })?;
+        let after = store::peek_position(from)?;
         self.address.read(move |tx, name| inspect::peek(tx, name, after)).await
     }
 

@@ -1,12 +1,11 @@
 //! Looking at a queue without changing it.
 
-use cloudbridge_core::Page;
 use cloudbridge_core::queue::{QueueStats, Stored};
+use cloudbridge_core::{Page, store};
 
 use super::catalog;
 use super::row::{read_stored, select_messages};
 use crate::error::Outcome;
-use crate::page::first_page;
 use crate::tx::Tx;
 
 pub(super) fn stats(tx: &Tx<'_>, name: &str) -> Outcome<QueueStats> {
@@ -30,5 +29,5 @@ pub(super) fn peek(tx: &Tx<'_>, name: &str, after: i64) -> Outcome<Page<Stored>>
     let mut select =
         tx.prepare(select_messages!("WHERE m.backlog = ?1 AND m.id > ?2 ORDER BY m.id"))?;
     let messages = select.query_map([backlog, after], read_stored)?;
-    Ok(first_page(messages, |stored| stored.message.size(), |stored| &stored.id)?)
+    Ok(store::try_first_page(messages, |stored| stored.message.size(), |stored| &stored.id)?)
 }

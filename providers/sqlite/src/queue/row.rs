@@ -1,11 +1,10 @@
 //! Messages to and from their columns.
 
 use cloudbridge_core::queue::Stored;
-use cloudbridge_core::{Error, ErrorKind, Message};
+use cloudbridge_core::{Message, store};
 use rusqlite::types::Type;
 use rusqlite::{Result, Row};
 
-use crate::MAX_BYTES;
 use crate::tx::system_time;
 
 /// A query for whole messages, as [`read_stored`] takes them. The state table is `m`.
@@ -34,11 +33,8 @@ pub(super) fn read_stored(row: &Row<'_>) -> Result<Stored> {
     let id = read_id(row)?;
     let mut message = Message::new(row.get::<_, Vec<u8>>(5)?);
     if let Some(json) = row.get::<_, Option<String>>(4)? {
-        // The parser's own error could quote a header's value.
-        *message.headers_mut() = serde_json::from_str(&json).map_err(|_| {
-            let problem = format!("the headers of message {id} are not a JSON object of strings");
-            rusqlite::Error::FromSqlConversionFailure(4, Type::Text, problem.into())
-        })?;
+        *message.headers_mut() = store::parse_headers(id, json.as_bytes())
+            .map_err(|e| rusqlite::Error::FromSqlConversionFailure(4, Type::Text, e.into()))?;
     }
     if let Some(group) = row.get::<_, Option<String>>(1)? {
         message = message.with_group(group);
@@ -54,18 +50,4 @@ pub(super) fn read_stored(row: &Row<'_>) -> Result<Stored> {
 pub(super) fn runs(mut ids: Vec<i64>) -> Vec<(i64, i64)> {
     ids.sort_unstable();
     ids.chunk_by(|id, next| next - 1 == *id).map(|run| (run[0], run[run.len() - 1])).collect()
-}
-
-pub(super) fn headers_json(message: &Message) -> Result<Option<String>> {
-    let headers = Some(message.headers()).filter(|headers| !headers.is_empty());
-    let json = headers.map(serde_json::to_string).transpose();
-    json.map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))
-}
-
-pub(super) fn check_size(message: &Message) -> Result<(), Error> {
-    if message.size() > MAX_BYTES {
-        let problem = format!("the message has {} bytes; the limit is {MAX_BYTES}", message.size());
-        return Err(Error::new(ErrorKind::TooLarge, problem));
-    }
-    Ok(())
 }

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use cloudbridge_core::queue::{Action, Settlement};
-use cloudbridge_core::{Error, ErrorKind, Message, Result};
+use cloudbridge_core::{Message, Result, store};
 use rusqlite::CachedStatement;
 use tokio::time::Instant;
 
 use super::claim::Lease;
-use super::row::{check_size, headers_json, runs};
+use super::row::runs;
 use super::{catalog, group};
 use crate::error::{Failure, Outcome};
 use crate::tx::Tx;
@@ -23,10 +23,12 @@ pub(super) fn settle(
     let mut groups = BTreeSet::new();
     let mut results = Vec::with_capacity(batch.len());
     for Settlement { receipt, action, .. } in batch {
-        let Some(lease) = receipt.get::<Lease>() else {
-            let problem = "the receipt is from another provider";
-            results.push(Err(Error::new(ErrorKind::InvalidInput, problem)));
-            continue;
+        let lease = match store::lease_in::<Lease>(receipt) {
+            Ok(lease) => lease,
+            Err(error) => {
+                results.push(Err(error));
+                continue;
+            }
         };
         groups.extend(lease.group.as_deref());
         results.push(match settler.apply(lease, action) {
@@ -65,12 +67,7 @@ impl<'a> Settler<'a> {
             Action::Release { after, counts } => self.release(lease, *after, *counts)?,
             Action::Replace { message, after } => self.replace(lease, message, *after)?,
             Action::Extend { by } => return self.extend(lease, *by).map(Some),
-            _ => {
-                return Err(Failure::refused(
-                    ErrorKind::Unsupported,
-                    "the SQLite provider can only acknowledge, release, extend or replace a message",
-                ));
-            }
+            _ => return Err(Failure::Refused(store::unclaimed_action())),
         }
         Ok(None)
     }
@@ -93,11 +90,11 @@ impl<'a> Settler<'a> {
     }
 
     fn replace(&self, lease: &Lease, message: &Message, after: Duration) -> Outcome<()> {
-        check_size(message).map_err(Failure::Refused)?;
+        store::check_size("message", message.size()).map_err(Failure::Refused)?;
         self.release(lease, after, true)?;
         self.tx.execute(
             "UPDATE cloudbridge_bodies SET headers = ?2, body = ?3 WHERE id = ?1",
-            (lease.id, headers_json(message)?, &message.body()[..]),
+            (lease.id, store::headers_json(message), &message.body()[..]),
         )?;
         Ok(())
     }
@@ -115,8 +112,7 @@ impl<'a> Settler<'a> {
 
 fn was_held(rows_changed: usize) -> Outcome<()> {
     if rows_changed == 0 {
-        let problem = "the message was delivered again or already settled";
-        return Err(Failure::refused(ErrorKind::LeaseLost, problem));
+        return Err(Failure::Refused(store::lease_lost()));
     }
     Ok(())
 }

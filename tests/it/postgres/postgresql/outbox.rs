@@ -7,34 +7,19 @@ use cloudbridge::postgres::{PostgresConnection, PostgresProvider};
 use cloudbridge::prelude::*;
 use cloudbridge::{CloudBuilder, ErrorKind};
 
+use super::{Postgres, pool};
 use crate::outbox::stores::{Database, fresh, outbox_tests};
 use crate::outbox::{Choosy, crashes};
 use crate::support::{Log, grouped, listen, millis, options, send};
-use crate::testbed::{self, Cable, finish, soon, unique};
-
-/// A schema of its own.
-struct Postgres(String);
-
-fn url(port: u16, schema: &str) -> String {
-    let options = format!("options[search_path]={schema}&options[synchronous_commit]=off");
-    format!("postgres://postgres@127.0.0.1:{port}/postgres?{options}")
-}
-
-fn pool(cloud: &Cloud) -> PgPool {
-    cloud.connection::<PostgresConnection>(None).unwrap().pool().clone()
-}
+use crate::testbed::{self, Cable, finish, soon};
 
 impl Database for Postgres {
     async fn new() -> Self {
-        let made = Self(unique());
-        let pool = PgPool::connect(&made.place()).await.unwrap();
-        let create = AssertSqlSafe(format!("CREATE SCHEMA {}", made.0));
-        sqlx::raw_sql(create).execute(&pool).await.unwrap();
-        made
+        Self::empty().await
     }
 
     fn place(&self) -> String {
-        url(testbed::port("postgresql"), &self.0)
+        self.url()
     }
 
     fn configure(place: &str, builder: CloudBuilder) -> CloudBuilder {
@@ -134,7 +119,7 @@ async fn a_relay_on_the_applications_pool_survives_cut_connections() {
     let ((database, direct), log) = (fresh::<Postgres>().await, Log::new());
     let cable = Cable::to(testbed::port("postgresql")).await;
     let own =
-        PostgresProvider::new().pool(PgPool::connect(&url(cable.port, &database.0)).await.unwrap());
+        PostgresProvider::new().pool(PgPool::connect(&database.url_at(cable.port)).await.unwrap());
     let builder = Cloud::builder().set("cloud.provider", "memory").provider(own);
     let builder = builder.set("cloud.outbox.provider", "postgres").set("cloud.outbox.lease", "1s");
     let cloud = builder.build().await.unwrap();

@@ -1,0 +1,104 @@
+//! Ending and extending leases.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use cloudbridge_core::queue::{Action, Settlement};
+use cloudbridge_core::{Message, Result, clock, store};
+use tokio::time::Instant;
+
+use super::{PostgresQueues, row};
+use crate::database::millis;
+
+/// What a receipt holds.
+pub(super) struct Lease {
+    pub(super) id: i64,
+    pub(super) number: i64,
+    pub(super) group: Option<String>,
+}
+
+/// An action as `cloudbridge_settle` knows it.
+#[derive(Clone, Copy, PartialEq)]
+enum Code {
+    Ack = 0,
+    Extend = 1,
+    Release = 2,
+    ReleaseUncounted = 3,
+}
+
+struct Entry<'a> {
+    place: usize,
+    lease: &'a Lease,
+    code: Code,
+    time: Duration,
+    replacement: Option<&'a Message>,
+}
+
+impl<'a> Entry<'a> {
+    fn new(place: usize, settlement: &'a Settlement) -> Result<Self> {
+        let lease = store::lease_in(&settlement.receipt)?;
+        let (code, time, replacement) = match &settlement.action {
+            Action::Ack => (Code::Ack, Duration::ZERO, None),
+            Action::Extend { by } => (Code::Extend, *by, None),
+            Action::Release { after, counts: true } => (Code::Release, *after, None),
+            Action::Release { after, counts: false } => (Code::ReleaseUncounted, *after, None),
+            Action::Replace { message, after } => {
+                store::check_size("message", message.size())?;
+                (Code::Release, *after, Some(&**message))
+            }
+            _ => return Err(store::unclaimed_action()),
+        };
+        Ok(Self { place, lease, code, time, replacement })
+    }
+}
+
+pub(super) async fn settle(
+    queues: &PostgresQueues,
+    name: &str,
+    batch: &[Settlement],
+) -> Result<Vec<Result<Option<Instant>>>> {
+    let mut results = vec![Ok(None); batch.len()];
+    // One call takes a message once, so a second action on it goes in the next.
+    let mut calls: Vec<BTreeMap<i64, Entry<'_>>> = Vec::new();
+    for (place, settlement) in batch.iter().enumerate() {
+        match Entry::new(place, settlement) {
+            Ok(entry) => match calls.iter_mut().find(|call| !call.contains_key(&entry.lease.id)) {
+                Some(call) => drop(call.insert(entry.lease.id, entry)),
+                None => calls.push(BTreeMap::from([(entry.lease.id, entry)])),
+            },
+            Err(error) => results[place] = Err(error),
+        }
+    }
+    for call in calls {
+        let (entries, started) = (Vec::from_iter(call.into_values()), Instant::now());
+        let done = apply(queues, name, &entries).await?;
+        for Entry { place, lease, code, time, .. } in entries {
+            let deadline = (code == Code::Extend).then(|| started + time.min(clock::FOREVER));
+            let was_held = done.contains(&lease.id);
+            results[place] = was_held.then_some(deadline).ok_or_else(store::lease_lost);
+        }
+    }
+    Ok(results)
+}
+
+/// Returns the ids whose lease still held.
+async fn apply(queues: &PostgresQueues, name: &str, all: &[Entry<'_>]) -> Result<BTreeSet<i64>> {
+    let groups = BTreeSet::from_iter(all.iter().filter_map(|entry| entry.lease.group.as_deref()));
+    let (replaced, replacements): (Vec<i64>, Vec<&Message>) =
+        all.iter().filter_map(|entry| Some((entry.lease.id, entry.replacement?))).unzip();
+    let settle =
+        sqlx::query("SELECT cloudbridge_settle($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)")
+            .bind(name)
+            .bind(queues.notifies)
+            .bind(Vec::from_iter(all.iter().map(|entry| entry.lease.id)))
+            .bind(Vec::from_iter(all.iter().map(|entry| entry.lease.number)))
+            .bind(Vec::from_iter(all.iter().map(|entry| entry.code as i16)))
+            .bind(Vec::from_iter(all.iter().map(|entry| millis(entry.time))))
+            .bind(Vec::from_iter(groups.iter().map(|group| group.as_bytes())))
+            .bind(replaced);
+    let done = queues.database.value::<Vec<i64>>(row::bind_contents(settle, &replacements)).await?;
+    if !groups.is_empty() || all.iter().any(|entry| entry.code != Code::Ack) {
+        queues.wakers.wake(name);
+    }
+    Ok(done.into_iter().flatten().collect())
+}

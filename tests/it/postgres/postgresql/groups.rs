@@ -1,0 +1,81 @@
+//! Groups whose senders take no lock, and so commit in any order.
+
+use std::sync::Arc;
+
+use cloudbridge::driver::Connection;
+use cloudbridge::driver::queue::{
+    Action, QueueSpec, Receive, Received, Settlement, SubscribeOptions, Subscription,
+};
+use cloudbridge::postgres::PostgresConnection;
+use cloudbridge::prelude::*;
+
+use super::{Postgres, number, pool};
+use crate::support::{grouped, millis, secs, send};
+
+const QUEUE: &str = "q.fifo";
+
+struct Consumer(Arc<dyn Subscription>);
+
+impl Consumer {
+    async fn of(cloud: &Cloud) -> Self {
+        cloud.queue(QUEUE).create().await.unwrap();
+        let queues = cloud.connection::<PostgresConnection>(None).unwrap().queues().await.unwrap();
+        let queue = queues.open(&QueueSpec::new(QUEUE)).await.unwrap();
+        Self(queue.subscribe(&SubscribeOptions::new(Some(secs(600)))).await.unwrap())
+    }
+
+    async fn takes(&self, max: usize, expected: &str) -> Vec<Received> {
+        let wait = if expected.is_empty() { millis(0) } else { secs(60) };
+        let taken = self.0.receive(Receive::new(max, wait)).await.unwrap();
+        let bodies = taken.iter().map(|one| one.stored.message.text().unwrap());
+        assert_eq!(Vec::from_iter(bodies).join(" "), expected);
+        taken
+    }
+
+    async fn acks(&self, all: Vec<Received>) {
+        let acks = all.into_iter().map(|one| Settlement::new(one.receipt, Action::Ack));
+        assert!(self.0.settle(acks.collect()).await.unwrap().iter().all(Result::is_ok));
+    }
+}
+
+#[tokio::test]
+async fn an_open_transaction_holds_up_nobody_and_its_late_message_waits_for_the_lease() {
+    let cloud = Postgres::empty().await.cloud().await;
+    let consumer = Consumer::of(&cloud).await;
+    let mut open = Vec::new();
+    for messages in ["A1 B1", "B2 A2"] {
+        let mut tx = pool(&cloud).begin().await.unwrap();
+        for message in grouped(messages) {
+            cloud.queue(QUEUE).send_in(&mut tx, message).await.unwrap();
+        }
+        open.push(tx);
+    }
+    open.pop().unwrap().commit().await.unwrap();
+    send(&cloud, QUEUE, grouped("A3")).await;
+    consumer.acks(consumer.takes(1, "B2").await).await;
+    let held = consumer.takes(1, "A2").await;
+
+    open.pop().unwrap().commit().await.unwrap();
+    consumer.takes(10, "B1").await;
+    consumer.takes(10, "").await;
+    consumer.acks(held).await;
+    consumer.takes(10, "A1 A3").await;
+}
+
+#[tokio::test]
+async fn the_messages_of_a_blocked_group_are_passed_over_only_once() {
+    let database = Postgres::empty().await;
+    let cloud = database.cloud().await;
+    let consumer = Consumer::of(&cloud).await;
+    send(&cloud, QUEUE, grouped("A1")).await;
+    let held = consumer.takes(1, "A1").await;
+    let one_by_one = "SELECT cloudbridge_send('q.fifo', true, false, 0, '{NULL}', '{A}', '{0}',
+        '{2}', '{NULL}', '{A2}') FROM generate_series(1, 10000)";
+    database.execute(one_by_one).await;
+    send(&cloud, QUEUE, grouped("B1")).await;
+
+    consumer.takes(10, "B1").await;
+    assert_eq!(number(&cloud, "SELECT count(offered_at) FROM cloudbridge_messages").await, 2);
+    consumer.acks(held).await;
+    consumer.takes(3, "A2 A2 A2").await;
+}

@@ -1,0 +1,55 @@
+mod groups;
+mod outbox;
+mod pgbouncer;
+mod queues;
+mod schema;
+mod transactions;
+
+use cloudbridge::postgres::PostgresConnection;
+use cloudbridge::postgres::sqlx::{self, AssertSqlSafe, PgPool};
+use cloudbridge::{Cloud, CloudBuilder};
+
+use crate::testbed::{self, unique};
+
+/// A schema of its own.
+struct Postgres(String);
+
+impl Postgres {
+    async fn empty() -> Self {
+        let made = Self(unique());
+        made.execute(&format!("CREATE SCHEMA {}", made.0)).await;
+        made
+    }
+
+    fn url(&self) -> String {
+        self.url_at(testbed::port("postgresql"))
+    }
+
+    fn url_at(&self, port: u16) -> String {
+        let options = format!("options[search_path]={}&options[synchronous_commit]=off", self.0);
+        format!("postgres://postgres@127.0.0.1:{port}/postgres?sslmode=disable&{options}")
+    }
+
+    /// With so long between polls that only a notification or a timer can wake a listener in time.
+    async fn cloud(&self) -> Cloud {
+        builder(&self.url()).build().await.unwrap()
+    }
+
+    async fn execute(&self, sql: &str) {
+        let pool = PgPool::connect(&self.url()).await.unwrap();
+        sqlx::raw_sql(AssertSqlSafe(sql.to_owned())).execute(&pool).await.unwrap();
+    }
+}
+
+fn builder(url: &str) -> CloudBuilder {
+    let builder = Cloud::builder().set("cloud.postgres.url", url);
+    builder.set("cloud.postgres.pollIntervalMs", "600000")
+}
+
+fn pool(cloud: &Cloud) -> PgPool {
+    cloud.connection::<PostgresConnection>(None).unwrap().pool().clone()
+}
+
+async fn number(cloud: &Cloud, query: &'static str) -> i64 {
+    sqlx::query_scalar(query).fetch_one(&pool(cloud)).await.unwrap()
+}

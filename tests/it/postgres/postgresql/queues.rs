@@ -1,0 +1,93 @@
+use cloudbridge::postgres::PostgresProvider;
+use cloudbridge::postgres::sqlx::postgres::PgPoolOptions;
+use cloudbridge::prelude::*;
+use cloudbridge::{CloudBuilder, ErrorKind};
+use cloudbridge_conformance::Suite;
+
+use super::{Postgres, builder, number};
+use crate::support::{Log, assert_says, drain, listen, millis, numbers, options, secs, send};
+use crate::testbed::{self, Cable, finish, quick, soon};
+
+pub(super) async fn conforms(builder: CloudBuilder) {
+    let report = Suite::new(builder).lease(secs(2)).patience(secs(60)).run().await.unwrap();
+    assert!(report.passed(), "{report}");
+    assert_eq!(Vec::from_iter(report.skipped()).len(), 0, "{report}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn queues_and_keys_pass_the_conformance_suite() {
+    conforms(builder(&Postgres::empty().await.url())).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_notification_wakes_a_listener_also_after_its_connection_was_cut() {
+    let (database, log) = (Postgres::empty().await, Log::new());
+    let cable = Cable::to(testbed::port("postgresql")).await;
+    let (sender, cloud) = (database.cloud().await, builder(&database.url_at(cable.port)));
+    let cloud = cloud.set("cloud.messaging.receiveWaitSeconds", "600").build().await.unwrap();
+    let running = listen(&cloud, "q", quick(), log.taking(millis(0))).await;
+    for count in 1..=6 {
+        if count % 2 == 0 {
+            cable.cut();
+        }
+        send(&sender, "q", [count.to_string()]).await;
+        soon(log.reaches(count)).await;
+        soon(async { while sender.queue("q").stats().await.unwrap().total() > 0 {} }).await;
+    }
+    finish(&running).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn one_connection_of_a_serialisable_pool_of_the_applications_is_enough() {
+    let (database, log) = (Postgres::empty().await, Log::new());
+    let url = format!("{}&options[default_transaction_isolation]=serializable", database.url());
+    let pool = PgPoolOptions::new().max_connections(1).connect(&url).await.unwrap();
+    let builder = Cloud::builder().provider(PostgresProvider::new().pool(pool));
+    let cloud = builder.set("cloud.provider", "postgres").build().await.unwrap();
+    send(&cloud, "q.fifo", numbers(50).into_iter().map(|n| Message::from(n).with_group("g"))).await;
+    soon(drain(&cloud, "q.fifo", options(), log.taking(millis(0)))).await;
+    assert_eq!(log.entries(), numbers(50));
+}
+
+#[tokio::test]
+async fn nothing_is_left_of_acknowledged_messages_and_expired_ids_and_keys() {
+    let database = Postgres::empty().await;
+    let cloud = database.cloud().await;
+    let with_id = |id: String| (id.clone(), SendOptions::new().deduplication_id(id));
+    let first = cloud.queue("q").send_batch_with(numbers(50).into_iter().map(with_id)).await;
+    database.execute("UPDATE cloudbridge_deduplication SET expires_at = now()").await;
+    let again = cloud.queue("q").send_batch_with(["0", "0"].map(|id| with_id(id.into()))).await;
+    let [first, again, repeat] = [&first[0], &again[0], &again[1]].map(|id| id.as_ref().unwrap());
+    assert!(first != again && again == repeat);
+
+    soon(drain(&cloud, "q", options(), async || ())).await;
+    assert_eq!(number(&cloud, "SELECT count(*) FROM cloudbridge_messages").await, 0);
+    assert_eq!(number(&cloud, "SELECT count(*) FROM cloudbridge_deduplication").await, 1);
+
+    for key in numbers(800) {
+        cloud.kv().put_with(&key, "", PutOptions::new().ttl(millis(1))).await.unwrap();
+    }
+    let kept = number(&cloud, "SELECT count(*) FROM cloudbridge_kv").await;
+    assert!(kept < 600, "{kept} keys are kept");
+}
+
+#[tokio::test]
+async fn tls_is_verified_and_a_password_is_checked_and_never_shown() {
+    let (schema, port) = (Postgres::empty().await.0, testbed::port("postgresql"));
+    let trusting = format!("&sslrootcert={}", testbed::authority("postgresql"));
+    let send_as = async |who: &str, tls: &str| {
+        let url = format!("postgres://secure:{who}:{port}/postgres?options[search_path]={schema}");
+        let cloud = builder(&format!("{url}&sslmode=verify-full{tls}")).build().await.unwrap();
+        cloud.queue("q").send("hello").await
+    };
+    send_as("p%40ss%20word@localhost", &trusting).await.unwrap();
+
+    let refused = send_as("hunter2@localhost", &trusting).await.unwrap_err();
+    assert_eq!(refused.kind(), ErrorKind::Unauthorized);
+    assert!(!format!("{refused:#} {refused:?}").contains("hunter2"));
+    for (who, tls) in [("p%40ss%20word@localhost", ""), ("p%40ss%20word@127.0.0.1", &trusting)] {
+        let refused = send_as(who, tls).await.unwrap_err();
+        assert_eq!(refused.kind(), ErrorKind::Config, "{refused:#}");
+        assert_says(refused, &["TLS", "sslrootcert"]);
+    }
+}
