@@ -62,7 +62,10 @@ pub(super) async fn keep(broker: Arc<Broker>, settler: Settler) {
 /// Stops renewing. Returns the message unless its delivery is ending anyway: then a renewal that
 /// fails has only come second, and the settlement's own result tells the truth.
 fn lose(entry: &mut Entry) -> Option<Arc<Held>> {
-    entry.lease.take()?;
+    entry.lease = None;
+    if entry.lost {
+        return None;
+    }
     entry.lost = entry.ending.is_none();
     entry.lost.then(|| entry.held.clone())
 }
