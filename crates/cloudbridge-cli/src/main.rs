@@ -135,8 +135,10 @@ fn builder(global: &Global) -> CloudBuilder {
 
 fn log_to_stderr(global: &Global, is_long_running: bool) {
     // The SDKs' own warnings only repeat what our errors say.
-    let usual = if global.quiet { "error,cloudbridge=warn" } else { "error,cloudbridge=info" };
-    let filter = std::env::var("CLOUDBRIDGE_LOG").unwrap_or_else(|_| usual.to_owned());
+    let level = if global.quiet { "warn" } else { "info" };
+    // lapin logs each refusal as an error, also the answer that a queue does not exist.
+    let usual = format!("error,lapin=off,cloudbridge={level}");
+    let filter = std::env::var("CLOUDBRIDGE_LOG").unwrap_or(usual);
     let logs = tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::new(filter))
         .with_writer(io::stderr)

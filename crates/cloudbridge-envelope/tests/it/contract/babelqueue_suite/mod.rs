@@ -37,7 +37,7 @@ const RUN: [(&str, usize, Runner); 15] = [
 
 const NOT_RUN: [(&str, &str); 3] = [
     ("run by the engine's tests", "retry_backoff sqs asb version_gate_sqs version_gate_asb delay"),
-    ("they need Redis or RabbitMQ", "redis redis_delay redis_layout rabbitmq"),
+    ("run by the brokers' tests", "redis redis_delay redis_layout rabbitmq"),
     (
         "CloudBridge lacks the broker",
         "kafka backoff pulsar pulsar_exhaustion version_gate_pulsar artemis version_gate_artemis",

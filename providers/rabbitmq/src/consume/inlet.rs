@@ -1,0 +1,137 @@
+//! One channel, and all that was delivered on it.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use cloudbridge_core::queue::{Receipt, Receive, Received};
+use cloudbridge_core::{CancellationToken, Error, Result};
+use lapin::Channel;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use super::buffer::Buffer;
+use super::groups::{Groups, Name};
+use super::unacked::Unacked;
+use super::window::Window;
+use crate::lock;
+use crate::message::Arrival;
+use crate::target::Target;
+
+pub(super) struct Inlet {
+    pub(super) target: Arc<Target>,
+    pub(super) channel: Channel,
+    pub(super) is_ordered: bool,
+    /// Wakes the polls.
+    pub(super) arrived: Notify,
+    /// Wakes the pump.
+    pub(super) wanted: Notify,
+    pub(super) ended: CancellationToken,
+    state: Mutex<State>,
+}
+
+pub(super) struct State {
+    pub(super) unacked: Unacked,
+    pub(super) buffer: Buffer,
+    pub(super) groups: Groups,
+    pub(super) window: Window,
+    /// How many messages the waiting polls ask for.
+    pub(super) demand: usize,
+    /// The last poll was called off, so no other is about to come.
+    pub(super) is_called_off: bool,
+    end: Option<Error>,
+}
+
+/// What a receipt holds.
+pub(super) struct Lease {
+    pub(super) inlet: Arc<Inlet>,
+    pub(super) arrival: Arc<Arrival>,
+    pub(super) group: Option<Name>,
+    pub(super) number: u64,
+}
+
+/// A poll that waits, for as long as this lives.
+pub(super) struct Demand<'a> {
+    inlet: &'a Inlet,
+    request: &'a Receive,
+}
+
+impl Inlet {
+    pub(super) fn new(target: Arc<Target>, channel: Channel, is_ordered: bool) -> Self {
+        let state = Mutex::new(State {
+            unacked: Unacked::new(target.held.clone()),
+            buffer: Buffer::default(),
+            groups: Groups::default(),
+            window: Window::new(Instant::now()),
+            demand: 0,
+            is_called_off: false,
+            end: None,
+        });
+        let (arrived, wanted, ended) = Default::default();
+        Self { target, channel, is_ordered, arrived, wanted, ended, state }
+    }
+
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.state)
+    }
+
+    /// Leases what is there, and says when a message that was given back is due.
+    pub(super) fn take(
+        self: &Arc<Self>,
+        request: &Receive,
+    ) -> Result<(Vec<Received>, Option<Instant>)> {
+        let mut state = self.state();
+        if let Some(error) = &state.end {
+            return Err(error.clone());
+        }
+        let taken: Vec<_> = if self.is_ordered {
+            let taken = state.groups.take(request, Instant::now());
+            taken.into_iter().map(|(arrival, group)| (arrival, Some(group))).collect()
+        } else {
+            state.buffer.take(request).into_iter().map(|arrival| (arrival, None)).collect()
+        };
+        let lease = |(arrival, group): (Arc<Arrival>, _)| {
+            let number = state.unacked.lease(arrival.tag);
+            Lease { inlet: self.clone(), arrival, group, number }
+        };
+        let leases: Vec<_> = taken.into_iter().map(lease).collect();
+        let next_due = state.groups.next_due();
+        drop(state);
+
+        let hand_out = |lease: Lease| {
+            let stored = lease.arrival.decode(lease.group.as_deref());
+            let mut received = Received::new(stored, Receipt::new(lease), None);
+            received.lease_lost = Some(self.ended.clone());
+            received
+        };
+        Ok((leases.into_iter().map(hand_out).collect(), next_due))
+    }
+
+    pub(super) fn demand<'a>(&'a self, request: &'a Receive) -> Demand<'a> {
+        let mut state = self.state();
+        (state.demand, state.is_called_off) = (state.demand + request.max, false);
+        self.wanted.notify_one();
+        Demand { inlet: self, request }
+    }
+
+    /// The server takes back all that is not acknowledged.
+    pub(super) fn end(&self, why: Error) {
+        let mut state = self.state();
+        state.end.get_or_insert(why);
+        state.unacked.clear();
+        (state.buffer, state.groups) = Default::default();
+        drop(state);
+        self.ended.cancel();
+        self.arrived.notify_waiters();
+    }
+}
+
+impl Drop for Demand<'_> {
+    fn drop(&mut self) {
+        let mut state = self.inlet.state();
+        state.demand -= self.request.max;
+        state.is_called_off = state.demand == 0 && self.request.stop.is_cancelled();
+        // Another poll may have been left with nothing.
+        if state.is_called_off || state.demand > 0 {
+            self.inlet.wanted.notify_one();
+        }
+    }
+}

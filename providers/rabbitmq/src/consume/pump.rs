@@ -1,0 +1,192 @@
+//! The task that starts and stops the server's consumers, and buffers what they push.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use cloudbridge_core::{CancellationToken, Result};
+use futures_util::{FutureExt, StreamExt};
+use lapin::message::Delivery;
+use lapin::protocol::constants::REPLY_SUCCESS;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::inlet::Inlet;
+use super::window::Advice;
+use crate::error::{translate, unavailable};
+use crate::message::Arrival;
+
+/// How soon a hoard is noticed, or the end of a channel that has no consumer.
+const TICK: Duration = Duration::from_millis(250);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
+/// A quorum queue drops a message at its 20th return, unless it is declared otherwise.
+const MAX_RETURNS: u32 = 10;
+
+pub(super) struct Pump {
+    inlet: Arc<Inlet>,
+    consumer: Option<Tap>,
+    recounts_left: Arc<AtomicUsize>,
+}
+
+struct Tap {
+    deliveries: lapin::Consumer,
+    window: u64,
+}
+
+impl Pump {
+    pub(super) fn new(inlet: Arc<Inlet>, recounts_left: Arc<AtomicUsize>) -> Self {
+        Self { inlet, consumer: None, recounts_left }
+    }
+
+    pub(super) async fn run(mut self, closing: CancellationToken) {
+        let outcome = self.pump(&closing).await;
+        let (inlet, queue) = (&self.inlet, &self.inlet.target.name);
+        if let Err(error) = outcome {
+            if inlet.state().demand == 0 && !closing.is_cancelled() {
+                tracing::warn!(queue, "a consumer ended, and its messages go back: {error:#}");
+            }
+            inlet.end(error);
+        }
+        // This comes before the consumer is dropped, which cancels it. An ordered queue would then
+        // pass to the next consumer while we still have the older messages.
+        if inlet.channel.status().connected() {
+            let closed =
+                timeout(CLOSE_TIMEOUT, inlet.channel.close(REPLY_SUCCESS, "".into())).await;
+            if !matches!(closed, Ok(Ok(()))) {
+                tracing::warn!(queue, "RabbitMQ may have missed the last acknowledgements");
+            }
+        }
+    }
+
+    async fn pump(&mut self, closing: &CancellationToken) -> Result<()> {
+        let inlet = self.inlet.clone();
+        if inlet.is_ordered {
+            self.consume(inlet.target.server.config.ordered_prefetch.get()).await?;
+        }
+        while !closing.is_cancelled() {
+            let wait = if inlet.is_ordered { TICK } else { self.regulate().await? };
+            tokio::select! {
+                biased;
+                (delivery, window) = next(&mut self.consumer) => {
+                    let Some(delivery) = delivery else {
+                        // The next poll finds out whether the queue is gone.
+                        return Err(unavailable("RabbitMQ cancelled the consumer"));
+                    };
+                    let mut deliveries = vec![delivery];
+                    while let Some((Some(more), _)) = next(&mut self.consumer).now_or_never() {
+                        deliveries.push(more);
+                    }
+                    self.admit(deliveries, window).await?;
+                }
+                () = inlet.wanted.notified() => {}
+                () = closing.cancelled() => {}
+                () = sleep(wait) => {
+                    if !inlet.channel.status().connected() {
+                        return Err(unavailable("the channel to RabbitMQ was closed"));
+                    }
+                }
+            }
+        }
+        if inlet.is_ordered { Ok(()) } else { self.rest().await }
+    }
+
+    /// Fits the prefetch to the polls, and returns when to do so again.
+    async fn regulate(&mut self) -> Result<Duration> {
+        let (must_rest, advice) = {
+            let (mut state, now) = (self.inlet.state(), Instant::now());
+            let demand = if state.buffer.is_empty() { state.demand } else { 0 };
+            let is_called_off = std::mem::take(&mut state.is_called_off);
+            (is_called_off || state.buffer.is_hoarding(now), state.window.advise(demand, now))
+        };
+        match advice {
+            _ if must_rest => self.rest().await?,
+            Advice::Open(size) => self.consume(size).await?,
+            Advice::AskAgainIn(wait) => return Ok(wait),
+            Advice::Keep => return Ok(TICK),
+        }
+        Ok(Duration::ZERO)
+    }
+
+    /// The new consumer starts first, since an auto-delete queue ends with its last.
+    async fn consume(&mut self, size: u16) -> Result<()> {
+        let (channel, queue) = (&self.inlet.channel, self.inlet.target.name.as_str());
+        channel.basic_qos(size, Default::default()).await.map_err(translate)?;
+        let started =
+            channel.basic_consume(queue.into(), "".into(), Default::default(), Default::default());
+        let deliveries = started.await.map_err(translate)?;
+        let window = self.open_window(size);
+        let old = self.consumer.replace(Tap { deliveries, window });
+        self.cancel(old).await
+    }
+
+    /// Stops the flow, and gives back what no poll has taken.
+    async fn rest(&mut self) -> Result<()> {
+        self.open_window(0);
+        let old = self.consumer.take();
+        self.cancel(old).await?;
+        let surplus = self.inlet.state().buffer.take_all();
+        self.inlet.give_back_now(surplus).await;
+        Ok(())
+    }
+
+    fn open_window(&self, size: u16) -> u64 {
+        let window = &mut self.inlet.state().window;
+        window.open(size, Instant::now());
+        window.number
+    }
+
+    async fn cancel(&self, consumer: Option<Tap>) -> Result<()> {
+        let Some(Tap { deliveries, window }) = consumer else { return Ok(()) };
+        let cancelled = self.inlet.channel.basic_cancel(deliveries.tag(), Default::default());
+        cancelled.await.map_err(translate)?;
+        self.admit(deliveries.collect().await, window).await
+    }
+
+    async fn admit(&self, deliveries: Vec<lapin::Result<Delivery>>, window: u64) -> Result<()> {
+        let (inlet, now, mut suspects) = (&self.inlet, Instant::now(), Vec::new());
+        let arrival = |delivery: lapin::Result<_>| delivery.map(|it| Arc::new(Arrival::new(it)));
+        let arrivals: lapin::Result<Vec<_>> = deliveries.into_iter().map(arrival).collect();
+        {
+            let mut state = inlet.state();
+            for arrival in arrivals.map_err(translate)? {
+                state.unacked.insert(arrival.tag, window);
+                state.window.delivered(window, arrival.size());
+                if inlet.is_ordered {
+                    // Other publishers know no groups, and count on the whole queue's order.
+                    let group = arrival.group().unwrap_or_else(|| inlet.target.name.clone());
+                    state.groups.push(group.into(), arrival, now);
+                } else if self.needs_recount(&arrival) {
+                    suspects.push(arrival);
+                } else {
+                    state.buffer.push(arrival, now);
+                }
+            }
+        }
+        inlet.arrived.notify_waiters();
+        if !inlet.give_back_now(suspects).await {
+            self.recounts_left.store(0, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
+    fn needs_recount(&self, arrival: &Arrival) -> bool {
+        let one_less = |left: usize| left.checked_sub(1);
+        (arrival.has_unknown_returns || arrival.returns >= MAX_RETURNS)
+            && self
+                .recounts_left
+                .fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_less)
+                .is_ok()
+    }
+}
+
+impl Drop for Pump {
+    fn drop(&mut self) {
+        self.inlet.end(unavailable("the consumer was closed"));
+    }
+}
+
+async fn next(consumer: &mut Option<Tap>) -> (Option<lapin::Result<Delivery>>, u64) {
+    match consumer {
+        Some(Tap { deliveries, window }) => (deliveries.next().await, *window),
+        None => std::future::pending().await,
+    }
+}

@@ -1,0 +1,179 @@
+//! Ends deliveries.
+//!
+//! On an ordered queue, a message that is given back stays in this process, in its place. On any
+//! other it is published again with its count and then acknowledged: AMQP's own requeue has no
+//! delay, keeps no count on a classic queue, and on a quorum queue leads to the message's loss.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use cloudbridge_core::queue::{Action, Settlement};
+use cloudbridge_core::{Error, ErrorKind, Result, clock, store};
+use futures_util::future::{join, join_all};
+use lapin::options::{BasicAckOptions, BasicRejectOptions};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::inlet::{Inlet, Lease};
+use crate::error::{translate, unavailable};
+use crate::message::Arrival;
+use crate::publish::{Publication, begin};
+
+const COPY_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// A delivery's tag, and the message that takes its place.
+type Copy = (u64, Publication);
+
+pub(super) async fn settle(batch: Vec<Settlement>) -> Vec<Result<()>> {
+    let mut results = vec![Ok(()); batch.len()];
+    let (mut inlet, mut acks, mut copies) = (None, Vec::new(), Vec::new());
+    for (at, Settlement { receipt, action, .. }) in batch.iter().enumerate() {
+        let claimed =
+            store::lease_in::<Lease>(receipt).and_then(|it| claim(it, action).map(|()| it));
+        let lease = match claimed {
+            Ok(lease) => lease,
+            Err(error) => {
+                results[at] = Err(error);
+                continue;
+            }
+        };
+        // An inlet starts only when the one before has ended, so any earlier one's calls are in vain.
+        if inlet.replace(&lease.inlet).is_some_and(|earlier| !Arc::ptr_eq(earlier, &lease.inlet)) {
+            let earlier =
+                acks.drain(..).map(|(at, _)| at).chain(copies.drain(..).map(|(at, _)| at));
+            earlier.for_each(|at: usize| results[at] = Err(channel_lost()));
+        }
+        match action {
+            Action::Ack => acks.push((at, lease.arrival.tag)),
+            Action::Release { after, counts } if lease.group.is_none() => {
+                copies.push((at, (lease.arrival.tag, lease.arrival.copy(*after, *counts))));
+            }
+            _ => {}
+        }
+    }
+    let Some(inlet) = inlet else { return results };
+
+    let (acked_at, tags): (Vec<_>, Vec<_>) = acks.into_iter().unzip();
+    let (copied_at, copies): (Vec<_>, Vec<_>) = copies.into_iter().unzip();
+    let acked = inlet.acknowledge(tags);
+    if inlet.is_ordered {
+        inlet.arrived.notify_waiters();
+    }
+    let (acked, copied) = join(acked, inlet.replace(copies)).await;
+    acked_at.into_iter().for_each(|at| results[at] = acked.clone());
+    copied_at.into_iter().zip(copied).for_each(|(at, result)| results[at] = result);
+    results
+}
+
+/// Ends the lease here, so that no delivery is settled twice, which would close the channel.
+fn claim(lease: &Lease, action: &Action) -> Result<()> {
+    let Lease { inlet, arrival, group, number } = lease;
+    let mut state = inlet.state();
+    if !state.unacked.is_leased(arrival.tag, *number) {
+        return Err(if inlet.ended.is_cancelled() { channel_lost() } else { store::lease_lost() });
+    }
+    let back = match action {
+        Action::Extend { .. } => return Ok(()),
+        Action::Ack => None,
+        Action::Release { after, .. } => Some((arrival.clone(), clock::after(*after))),
+        _ => {
+            let problem = "RabbitMQ can only acknowledge or release a message";
+            return Err(Error::new(ErrorKind::Unsupported, problem));
+        }
+    };
+    state.unacked.end_lease(arrival.tag);
+    if let Some(group) = group {
+        state.groups.end_lease(group, back);
+    }
+    Ok(())
+}
+
+fn channel_lost() -> Error {
+    Error::new(ErrorKind::LeaseLost, "its channel was closed, so RabbitMQ has taken it back")
+}
+
+impl Inlet {
+    /// The frames are queued before this returns, and under the lock, since one can cover others.
+    fn acknowledge(&self, mut tags: Vec<u64>) -> impl Future<Output = Result<()>> {
+        tags.sort_unstable();
+        let (mut state, now) = (self.state(), Instant::now());
+        let (together, alone) = tags.split_at(state.unacked.leading(&tags));
+        let frames = together.last().map(|tag| (tag, true));
+        let frames = frames.into_iter().chain(alone.iter().map(|tag| (tag, false)));
+        let send = |(tag, multiple): (&u64, _)| {
+            begin(self.channel.basic_ack(*tag, BasicAckOptions { multiple }))
+        };
+        let sent: Vec<_> = frames.map(send).collect();
+        for tag in tags {
+            if let Some(window) = state.unacked.remove(tag) {
+                state.window.settled(window, now);
+            }
+        }
+        async {
+            for frame in sent {
+                frame.await.map_err(|error| channel_lost().with_source(translate(error)))?;
+            }
+            Ok(())
+        }
+    }
+
+    /// Gives back messages that the engine never saw. False if they had to be requeued instead.
+    pub(super) async fn give_back_now(self: &Arc<Self>, arrivals: Vec<Arc<Arrival>>) -> bool {
+        let copy = |arrival: Arc<Arrival>| (arrival.tag, arrival.copy(Duration::ZERO, false));
+        let results = self.replace(arrivals.into_iter().map(copy).collect()).await;
+        let Some(error) = results.into_iter().find_map(Result::err) else { return true };
+        tracing::warn!(queue = self.target.name, "prefetched messages go back uncopied: {error:#}");
+        false
+    }
+
+    /// Has a task of its own, since a caller that left midway would leave deliveries open.
+    async fn replace(self: &Arc<Self>, copies: Vec<Copy>) -> Vec<Result<()>> {
+        let count = copies.len();
+        if count == 0 {
+            return Vec::new();
+        }
+        let done = tokio::spawn(self.clone().copy_and_acknowledge(copies)).await;
+        done.unwrap_or_else(|error| vec![Err(channel_lost().with_source(error)); count])
+    }
+
+    async fn copy_and_acknowledge(self: Arc<Self>, copies: Vec<Copy>) -> Vec<Result<()>> {
+        let batch: Vec<_> = copies.iter().map(|(_, copy)| copy).collect();
+        let unconfirmed = |_| vec![Err(unavailable("RabbitMQ did not confirm it")); batch.len()];
+        let stored = timeout(COPY_TIMEOUT, self.target.store(&batch)).await;
+        let stored = stored.unwrap_or_else(unconfirmed);
+
+        let (mut tags, mut requeues) = (Vec::new(), Vec::new());
+        for ((tag, copy), stored) in copies.iter().zip(&stored) {
+            match stored {
+                Ok(()) => tags.push(*tag),
+                Err(_) if copy.delay.is_zero() => requeues.push(self.requeue(*tag)),
+                Err(_) => drop(tokio::spawn(self.clone().requeue_after(*tag, copy.delay))),
+            }
+        }
+        let (acked, _) = join(self.acknowledge(tags), join_all(requeues)).await;
+        // The delivery is over either way, so it is no error that invites another try.
+        let requeued = |error: Error| {
+            Error::new(ErrorKind::Other, "its copy was not stored, so it is requeued")
+                .with_source(error)
+        };
+        stored.into_iter().map(|stored| stored.map_err(requeued).and(acked.clone())).collect()
+    }
+
+    async fn requeue_after(self: Arc<Self>, tag: u64, delay: Duration) {
+        let longest =
+            Duration::from_millis(self.target.server.config.consumer_timeout_ms.get() / 2);
+        if self.ended.run_until_cancelled(sleep(delay.min(longest))).await.is_some() {
+            self.requeue(tag).await;
+        }
+    }
+
+    async fn requeue(&self, tag: u64) {
+        let sent = {
+            let mut state = self.state();
+            let Some(window) = state.unacked.remove(tag) else { return };
+            state.window.settled(window, Instant::now());
+            begin(self.channel.basic_reject(tag, BasicRejectOptions { requeue: true }))
+        };
+        // It fails only on a closed channel, whose messages are all requeued.
+        sent.await.ok();
+    }
+}

@@ -1,0 +1,107 @@
+//! Sizes an unordered queue's prefetch by what the engine asks for.
+//!
+//! The server fixes a consumer's prefetch when it starts, so a new size takes a new consumer. That
+//! one begins with its whole window free, since the messages of the old do not count against it.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::buffer::MAX_BYTES;
+
+pub(crate) const MAX_WINDOW: u16 = 512;
+/// Polls wait this long in all for a full window to open, as it does when acknowledgements leave.
+const PATIENCE: Duration = Duration::from_millis(30);
+const SHRINK_AFTER: Duration = Duration::from_secs(1);
+const PERIOD: Duration = Duration::from_millis(50);
+
+pub(super) struct Window {
+    pub(super) number: u64,
+    /// 0 while there is no consumer.
+    size: usize,
+    used: usize,
+    opened_at: Instant,
+    starved_for: Duration,
+    starved_since: Option<Instant>,
+    /// Messages settled in the current period, and in the two before.
+    settled: [usize; 3],
+    period_ends: Instant,
+    mean_bytes: usize,
+}
+
+pub(super) enum Advice {
+    Keep,
+    AskAgainIn(Duration),
+    Open(u16),
+}
+
+impl Window {
+    pub(super) fn new(now: Instant) -> Self {
+        Self {
+            number: 0,
+            size: 0,
+            used: 0,
+            opened_at: now,
+            starved_for: Duration::ZERO,
+            starved_since: None,
+            settled: [0; 3],
+            period_ends: now,
+            mean_bytes: 0,
+        }
+    }
+
+    /// A size of 0 closes it.
+    pub(super) fn open(&mut self, size: u16, now: Instant) {
+        let (number, size) = (self.number + 1, size.into());
+        (self.number, self.size, self.used, self.opened_at) = (number, size, 0, now);
+        (self.starved_for, self.starved_since) = (Duration::ZERO, None);
+    }
+
+    pub(super) fn delivered(&mut self, window: u64, bytes: usize) {
+        self.used += usize::from(window == self.number);
+        self.mean_bytes = self.mean_bytes - self.mean_bytes / 4 + bytes / 4;
+    }
+
+    pub(super) fn settled(&mut self, window: u64, now: Instant) {
+        self.used -= usize::from(window == self.number);
+        self.turn(now);
+        self.settled[0] += 1;
+        self.end_starving(now);
+    }
+
+    /// `demand` is what polls wait for with nothing buffered.
+    pub(super) fn advise(&mut self, demand: usize, now: Instant) -> Advice {
+        self.end_starving(now);
+        if demand == 0 {
+            return Advice::Keep;
+        }
+        self.turn(now);
+        // Only a steady flow earns more than the demand. After a burst, the rest would lie idle.
+        let flow = 2 * self.settled[1].min(self.settled[2]);
+        let most = (MAX_BYTES / 2 / self.mean_bytes.max(1)).clamp(1, MAX_WINDOW.into());
+        let wanted = (demand + flow).min(most);
+        let open = Advice::Open(wanted as u16);
+        match self.size.saturating_sub(self.used) {
+            0 if wanted >= 2 * self.size || self.starved_for >= PATIENCE => open,
+            0 => {
+                self.starved_since = Some(now);
+                Advice::AskAgainIn(PATIENCE - self.starved_for)
+            }
+            free if free > 2 * wanted && now >= self.opened_at + SHRINK_AFTER => open,
+            _ => Advice::Keep,
+        }
+    }
+
+    fn end_starving(&mut self, now: Instant) {
+        self.starved_for += self.starved_since.take().map_or(Duration::ZERO, |since| now - since);
+    }
+
+    fn turn(&mut self, now: Instant) {
+        if now >= self.period_ends {
+            let [current, last, _] = self.settled;
+            let is_next = now < self.period_ends + PERIOD;
+            self.settled = if is_next { [0, current, last] } else { [0; 3] };
+            self.period_ends = now + PERIOD;
+        }
+    }
+}

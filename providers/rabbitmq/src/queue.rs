@@ -1,0 +1,124 @@
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use cloudbridge_core::queue::{Outgoing, Queue, QueueStats, SubscribeOptions, Subscription};
+use cloudbridge_core::{Capabilities, Result, Support, async_trait, clock};
+
+use crate::consume::{Consumer, MAX_WINDOW};
+use crate::declaration::Declared;
+use crate::delay::MAX_DELAY;
+use crate::message;
+use crate::target::Target;
+
+/// Longer than a message takes between two queues, or to a consumer, where no count has it.
+const TRANSIT: Duration = Duration::from_millis(150);
+
+pub(crate) struct OpenQueue {
+    target: Arc<Target>,
+    capabilities: Capabilities,
+}
+
+impl OpenQueue {
+    pub(crate) fn new(target: Arc<Target>, declared: &Declared) -> Self {
+        Self { capabilities: capabilities(&target, declared), target }
+    }
+
+    async fn count(&self) -> Result<QueueStats> {
+        let (target, mut stats) = (&self.target, QueueStats::default());
+        // In the order in which messages move, so that one on its way is seldom missed.
+        stats.delayed = match &target.ladder {
+            _ if self.capabilities.ordering.is_supported() => None,
+            Some(ladder) => Some(ladder.count().await?.unwrap_or(0)),
+            None => Some(0),
+        };
+        stats.ready = Some(target.ready().await? + target.held.load(Ordering::Relaxed));
+        Ok(stats)
+    }
+}
+
+#[async_trait]
+impl Queue for OpenQueue {
+    fn capabilities(&self) -> &Capabilities {
+        &self.capabilities
+    }
+
+    async fn send(&self, batch: Vec<Outgoing>) -> Result<Vec<Result<String>>> {
+        let frame = self.target.server.publishing.connection().await?.configuration().frame_max();
+        let encoded: Vec<_> = batch.into_iter().map(|one| message::encode(one, frame)).collect();
+        let sendable: Vec<_> = encoded.iter().flatten().map(|(_, one)| one).collect();
+        let mut stored = self.target.store(&sendable).await.into_iter();
+        let result = |one: Result<(String, _)>| match one {
+            Ok((id, _)) => Some(stored.next()?.map(|()| id)),
+            Err(error) => Some(Err(error)),
+        };
+        Ok(encoded.into_iter().filter_map(result).collect())
+    }
+
+    async fn subscribe(&self, _: &SubscribeOptions) -> Result<Arc<dyn Subscription>> {
+        self.target.ready().await?;
+        let is_ordered = self.capabilities.ordering.is_supported();
+        Ok(Arc::new(Consumer::new(self.target.clone(), is_ordered)))
+    }
+
+    async fn stats(&self) -> Result<QueueStats> {
+        let stats = self.count().await?;
+        if stats.total() > 0 {
+            return Ok(stats);
+        }
+        // Callers act on an empty queue.
+        tokio::time::sleep(TRANSIT).await;
+        self.count().await
+    }
+
+    async fn purge(&self) -> Result<()> {
+        if let Some(ladder) = &self.target.ladder {
+            ladder.purge().await?;
+        }
+        self.target.server.consuming.purge(&self.target.name).await
+    }
+
+    async fn delete(&self) -> Result<()> {
+        // The server deletes a missing queue without complaint.
+        self.target.ready().await?;
+        if let Some(ladder) = &self.target.ladder {
+            ladder.delete().await?;
+        }
+        self.target.server.consuming.delete_queue(&self.target.name).await
+    }
+}
+
+fn capabilities(target: &Target, declared: &Declared) -> Capabilities {
+    let (config, mut it) = (&target.server.config, Capabilities::default());
+    it.interruptible_receive = true;
+    if declared.is_ordered {
+        // Deliveries are not counted: a crash would count against all that was prefetched.
+        it.ordering = Support::Native;
+        it.limits.max_release_delay = clock::FOREVER;
+        it.limits.delivery_limit = declared.delivery_limit;
+    } else {
+        // A message that is given back is a new one to the server, so it never nears a limit there.
+        it.counts_deliveries = true;
+        it.has_babelqueue_peers = true;
+        if target.ladder.is_some() {
+            it.delay = Support::Native;
+            (it.limits.max_delay, it.limits.max_release_delay) = (MAX_DELAY, MAX_DELAY);
+        }
+    }
+    it.uncounted_release = it.limits.delivery_limit.is_none();
+
+    let limits = &mut it.limits;
+    limits.max_message_bytes = config.max_message_bytes.get();
+    limits.accepts_header = message::accepts_header;
+    limits.max_send_batch = 1000;
+    limits.max_send_bytes = 4 << 20;
+    limits.parallel_sends = 4;
+    limits.max_receive_batch = MAX_WINDOW.into();
+    // A full batch of acknowledgements leaves at once, and so keeps the window from running dry.
+    limits.max_settle_batch = usize::from(MAX_WINDOW) / 4;
+    limits.max_receive_wait = Duration::from_secs(60 * 60);
+    limits.quiet_time = Duration::from_millis(500);
+    limits.max_lease = clock::FOREVER;
+    limits.max_hold = Some(Duration::from_millis(config.consumer_timeout_ms.get()));
+    it
+}

@@ -1,0 +1,59 @@
+//! The prefetch follows the listener's room.
+
+use std::sync::Arc;
+
+use cloudbridge::CancellationToken;
+use cloudbridge::driver::queue::{Action, Settlement};
+use tokio::sync::Semaphore;
+
+use super::{Native, created, rabbitmq, subscribe, take_one, until};
+use crate::support::{Log, listen, numbers, send};
+use crate::testbed::{quick, soon};
+
+#[tokio::test]
+async fn a_busy_listener_prefetches_nothing() {
+    let ((cloud, queue), log) = (created(rabbitmq(), "").await, Log::new());
+    send(&cloud, queue.name(), numbers(50)).await;
+    let handler = log.taking(std::time::Duration::from_secs(3600));
+    let _running = listen(&cloud, queue.name(), quick().concurrency(3), handler).await;
+    soon(log.reaches(3)).await;
+    assert_eq!(Native::new().await.ready(queue.name()).await, 47);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_listener_that_stalls_gives_its_prefetch_back_uncounted() {
+    let ((cloud, queue), native) = (created(rabbitmq(), "").await, Native::new().await);
+    send(&cloud, queue.name(), numbers(6000)).await;
+    let (passes, first_attempts) = (Arc::new(Semaphore::new(4000)), Arc::new(Semaphore::new(0)));
+    let (gate, counted) = (passes.clone(), first_attempts.clone());
+    let handler = move |it: cloudbridge::listener::Delivery, _: CancellationToken| {
+        let (gate, counted) = (gate.clone(), counted.clone());
+        async move {
+            gate.acquire().await.unwrap().forget();
+            counted.add_permits(usize::from(it.attempt() == 1));
+        }
+    };
+    let running = listen(&cloud, queue.name(), quick().concurrency(4), handler).await;
+    // The listener keeps four that run, and at most its `queueCapacity`.
+    until(|| async { passes.available_permits() == 0 && native.ready(queue.name()).await >= 1896 })
+        .await;
+    passes.add_permits(6000);
+    crate::testbed::finish(&running).await;
+    assert_eq!((first_attempts.available_permits(), passes.available_permits()), (6000, 4000));
+}
+
+#[tokio::test]
+async fn an_acknowledgement_never_covers_an_older_message_that_is_still_held() {
+    let (cloud, queue) = created(rabbitmq(), "").await;
+    send(&cloud, queue.name(), numbers(5)).await;
+    let (subscription, mut acks) = (subscribe(&cloud, queue.name()).await, Vec::new());
+    for _ in 0..5 {
+        acks.push(Settlement::new(take_one(&*subscription).await.receipt, Action::Ack));
+    }
+    acks.remove(2);
+    assert!(subscription.settle(acks).await.unwrap().iter().all(Result::is_ok));
+    subscription.close().await.unwrap();
+    let native = Native::new().await;
+    assert_eq!(native.get(queue.name()).await.data, b"2");
+    assert_eq!(native.ready(queue.name()).await, 0);
+}

@@ -1,0 +1,142 @@
+mod access;
+mod babelqueue_sdk;
+mod babelqueue_suite;
+mod delays;
+mod existing_queues;
+mod flow;
+mod outages;
+
+use std::sync::Arc;
+
+use cloudbridge::driver::queue::{QueueSpec, Receive, Received, SubscribeOptions, Subscription};
+use cloudbridge::rabbitmq::RabbitMqConnection;
+use cloudbridge::rabbitmq::lapin::message::Delivery;
+use cloudbridge::rabbitmq::lapin::options::QueueDeclareOptions;
+use cloudbridge::rabbitmq::lapin::types::{AMQPValue, FieldTable};
+use cloudbridge::rabbitmq::lapin::{BasicProperties, Channel};
+use cloudbridge::{Cloud, CloudBuilder, QueueClient};
+use cloudbridge_conformance::Suite;
+
+use super::at;
+use crate::support::{millis, secs};
+use crate::testbed::{self, soon, unique};
+
+fn port() -> u16 {
+    testbed::port("rabbitmq_server")
+}
+
+fn url(port: u16) -> String {
+    format!("amqp://guest:guest@127.0.0.1:{port}/%2F")
+}
+
+fn rabbitmq() -> CloudBuilder {
+    at(&url(port())).set("cloud.rabbitmq.managementUrl", format!("http://127.0.0.1:{}", port() + 4))
+}
+
+/// A new queue, whose name has this ending, and its dead-letter queue.
+async fn created(builder: CloudBuilder, ending: &str) -> (Cloud, QueueClient) {
+    let cloud = builder.build().await.unwrap();
+    let queue = cloud.queue(unique() + ending);
+    queue.create().await.unwrap();
+    (cloud, queue)
+}
+
+async fn until<F: Future<Output = bool>>(holds: impl Fn() -> F) {
+    soon(async {
+        while !holds().await {
+            tokio::time::sleep(millis(20)).await;
+        }
+    })
+    .await;
+}
+
+async fn subscribe(cloud: &Cloud, queue: &str) -> Arc<dyn Subscription> {
+    let driver = cloud.drivers().queues().await.unwrap();
+    let queue = driver.open(&QueueSpec::new(queue)).await.unwrap();
+    queue.subscribe(&SubscribeOptions::default()).await.unwrap()
+}
+
+async fn take_one(from: &dyn Subscription) -> Received {
+    from.receive(Receive::new(1, secs(30))).await.unwrap().pop().expect("no message came")
+}
+
+fn text(value: &str) -> AMQPValue {
+    AMQPValue::LongString(value.into())
+}
+
+fn table(entries: &[(&str, AMQPValue)]) -> FieldTable {
+    let mut table = FieldTable::default();
+    for (name, value) in entries {
+        table.insert((*name).into(), value.clone());
+    }
+    table
+}
+
+/// Another AMQP client.
+struct Native(Channel);
+
+impl Native {
+    async fn new() -> Self {
+        let cloud = rabbitmq().build().await.unwrap();
+        let connection = cloud.connection::<RabbitMqConnection>(None).unwrap();
+        Self(connection.amqp().await.unwrap().create_channel().await.unwrap())
+    }
+
+    async fn declare(&self, queue: &str, arguments: &[(&str, AMQPValue)]) {
+        let durable = QueueDeclareOptions::durable();
+        self.0.queue_declare(queue.into(), durable, table(arguments)).await.unwrap();
+    }
+
+    async fn publish(&self, queue: &str, body: &str, with: BasicProperties) {
+        let options = Default::default();
+        self.0
+            .basic_publish("".into(), queue.into(), options, body.as_bytes(), with)
+            .await
+            .unwrap();
+    }
+
+    async fn get(&self, queue: &str) -> Delivery {
+        soon(async {
+            loop {
+                if let Some(got) = self.0.basic_get(queue.into(), Default::default()).await.unwrap()
+                {
+                    return got.delivery;
+                }
+                tokio::time::sleep(millis(20)).await;
+            }
+        })
+        .await
+    }
+
+    /// The messages that no consumer has.
+    async fn ready(&self, queue: &str) -> u32 {
+        let passive = QueueDeclareOptions::default().passive();
+        self.0.queue_declare(queue.into(), passive, table(&[])).await.unwrap().message_count()
+    }
+}
+
+async fn conforms(builder: CloudBuilder) {
+    let report = Suite::new(builder).lease(secs(1)).run().await.unwrap();
+    assert!(report.passed(), "{report}");
+    let skipped: Vec<_> = report.skipped().filter(|case| !case.starts_with("kv/")).collect();
+    let lacking = [
+        "admin/peek_shows_without_delivering",
+        "delivery/a_repeated_id_is_dropped",
+        "groups/an_expired_head_comes_first_again",
+        "leases/a_lease_hides_until_its_deadline",
+        "leases/a_message_can_be_replaced",
+        "leases/an_extension_moves_the_deadline",
+    ];
+    assert_eq!(skipped, lacking);
+    println!("{report}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn classic_queues_conform() {
+    conforms(rabbitmq()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn quorum_queues_conform() {
+    conforms(rabbitmq().set("cloud.rabbitmq.queueType", "QUORUM")).await;
+}
