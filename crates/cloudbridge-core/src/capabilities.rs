@@ -54,6 +54,9 @@ pub struct Capabilities {
     pub requires_deduplication_id: bool,
     /// Received messages have a delivery count.
     pub counts_deliveries: bool,
+    /// The broker has no count of its own, but keeps one in an envelope's `attempts`. Only such
+    /// messages are received with a delivery count.
+    pub counts_in_envelopes: bool,
     /// A release with `counts: false` leaves the delivery count as it was before the receive.
     pub uncounted_release: bool,
     /// [`Action::Replace`](crate::queue::Action::Replace) works.
@@ -67,6 +70,13 @@ pub struct Capabilities {
     pub stops_group_at_failure: bool,
     /// BabelQueue's SDKs read this broker too, so an envelope must not rely on an emulated delay.
     pub has_babelqueue_peers: bool,
+    /// Those SDKs put nothing beside an envelope here, so the `bq-*` headers that only repeat it
+    /// are left off.
+    pub bare_envelopes: bool,
+    /// A body that is no envelope is dead-lettered, also where `onUnknownUrn` says to delete.
+    pub keeps_poison: bool,
+    /// The provider's settings for this queue also hold for a dead-letter queue that has none.
+    pub dead_letters_share_settings: bool,
     /// Sizes, counts and times.
     pub limits: Limits,
 }
@@ -108,6 +118,8 @@ pub struct Limits {
     pub max_delay: Duration,
     /// The longest time for which a message can be given back; zero if it returns at once.
     pub max_release_delay: Duration,
+    /// The broker rounds due times, so a delay or a release can end up to this much early.
+    pub delay_rounding: Duration,
     /// The lease that a receive takes when the subscriber asks for none.
     pub default_lease: Duration,
     /// The shortest lease that a receive takes, whatever the subscriber asks for.
@@ -148,6 +160,7 @@ impl Default for Limits {
             max_settle_batch: 10,
             max_delay: Duration::ZERO,
             max_release_delay: Duration::ZERO,
+            delay_rounding: Duration::ZERO,
             default_lease: Duration::from_secs(30),
             min_lease: Duration::ZERO,
             max_lease: Duration::from_secs(12 * 60 * 60),

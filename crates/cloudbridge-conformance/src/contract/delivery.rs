@@ -111,7 +111,7 @@ async fn a_delay_is_kept(rig: &Rig) -> Result<()> {
     needs(raw.capabilities().delay.is_supported(), "it has no delays")?;
     let mut later = raw.outgoing("later");
     later.delay = rig.lease().min(raw.capabilities().limits.max_delay);
-    let due = Instant::now() + later.delay;
+    let due = raw.earliest_end_of(later.delay);
     raw.send_one(later).await?;
     let received = raw.take_after(due).await?;
     same("deliveries", received.stored.deliveries.unwrap_or(1), 1)

@@ -80,7 +80,7 @@ async fn a_release_can_wait(rig: &Rig) -> Result<()> {
     let (raw, first) = taken(rig).await?;
     let after = rig.lease().min(raw.capabilities().limits.max_release_delay);
     needs(!after.is_zero(), "a message that is given back returns at once")?;
-    let due = Instant::now() + after;
+    let due = raw.earliest_end_of(after);
     raw.settle(&first, Action::Release { after, counts: true }).await?;
     is_delivery(&raw, &first, &raw.take_after(due).await?, 2)
 }

@@ -103,6 +103,10 @@ impl Raw {
         self.take(1).await?.pop().context("no message came")
     }
 
+    pub(crate) fn earliest_end_of(&self, delay: Duration) -> Instant {
+        Instant::now() + delay.saturating_sub(self.capabilities().limits.delay_rounding)
+    }
+
     /// The next message, which must not come before `due`.
     pub(crate) async fn take_after(&self, due: Instant) -> Result<Received> {
         // Brokers round times to their own clock's steps.

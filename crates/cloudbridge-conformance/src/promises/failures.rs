@@ -97,8 +97,10 @@ async fn p03_every_failure_ends_in_the_dead_letters(rig: &Rig) -> Result<()> {
     let retried = ["error", "nack", "panic", "timeout", "unsettled"];
     let mut sent: Vec<_> = retried.into_iter().chain(["permanent"]).map(Message::from).collect();
     sent.push(Message::new(&b"not \xff text"[..]));
-    sent.iter_mut()
-        .for_each(|message| drop(message.headers_mut().insert("mine".into(), "1".into())));
+    let has_headers = queue.capabilities().await?.limits.max_headers > 0;
+    if has_headers {
+        sent = sent.into_iter().map(|message| message.with_header("mine", "1")).collect();
+    }
     send_all(&queue, sent.clone()).await?;
 
     let options = quick().max_attempts(2).concurrency(8).handler_timeout(rig.lease() / 4);
@@ -134,8 +136,11 @@ async fn p03_every_failure_ends_in_the_dead_letters(rig: &Rig) -> Result<()> {
         let attempts = if retried.contains(&kind) { 2 } else { 1 };
         let found = ["mine", headers::SOURCE_QUEUE, headers::ERROR_TYPE, headers::ATTEMPTS];
         let expected = ["1", queue.name(), kind, &attempts.to_string()].map(|v| Some(v.to_owned()));
-        same("a dead letter", found.map(|name| letter.header(name).map(str::to_owned)), expected)?;
-        ensure!(letter.header(headers::ERROR_MESSAGE).is_some(), "{kind} has no error message");
+        if has_headers {
+            let found = found.map(|name| letter.header(name).map(str::to_owned));
+            same("a dead letter", found, expected)?;
+            ensure!(letter.header(headers::ERROR_MESSAGE).is_some(), "{kind} has no error message");
+        }
         let ran = runs.entries().iter().filter(|run| *run == kind).count();
         same(&format!("runs for {kind}"), ran, if kind == "decode" { 0 } else { attempts })?;
     }

@@ -1,6 +1,6 @@
 use anyhow::{Result, ensure};
 use cloudbridge::listener::{Delivery, permanent};
-use cloudbridge::{ErrorKind, Message, SendOptions};
+use cloudbridge::{ErrorKind, Message, QueueClient, SendOptions};
 use tokio::time::Instant;
 
 use super::{Log, collect, finish, has_dead_letters, listen, quick, send_all};
@@ -47,8 +47,21 @@ pub(crate) fn awkward_messages() -> Vec<Message> {
     ]
 }
 
-fn arrived_whole(mut found: Vec<Message>) -> Result<()> {
-    let mut sent = awkward_messages();
+/// A queue that has no headers at all must refuse the messages that have some.
+async fn send_awkward_messages(queue: &QueueClient) -> Result<Vec<Message>> {
+    let mut messages = awkward_messages();
+    if queue.capabilities().await?.limits.max_headers == 0 {
+        let with_headers: Vec<_> = messages.extract_if(.., |m| !m.headers().is_empty()).collect();
+        for sent in queue.send_batch(with_headers).await {
+            same("a send with headers", kind_of(&sent), Some(ErrorKind::Unsupported))?;
+        }
+    }
+    send_all(queue, messages.clone()).await?;
+    Ok(messages)
+}
+
+async fn arrive_whole(rig: &Rig, queue: &QueueClient, mut sent: Vec<Message>) -> Result<()> {
+    let mut found = collect(rig, queue).await?.reaches(rig, sent.len()).await?;
     [&mut sent, &mut found]
         .into_iter()
         .for_each(|list| list.sort_by(|a, b| a.body().cmp(b.body())));
@@ -61,18 +74,18 @@ fn arrived_whole(mut found: Vec<Message>) -> Result<()> {
 
 async fn p09_any_message_comes_out_as_it_went_in(rig: &Rig) -> Result<()> {
     let queue = rig.queue().await?;
-    send_all(&queue, awkward_messages()).await?;
-    arrived_whole(collect(rig, &queue).await?.reaches(rig, awkward_messages().len()).await?)
+    arrive_whole(rig, &queue, send_awkward_messages(&queue).await?).await
 }
 
 async fn p09_a_dead_letter_is_redriven_as_it_went_in(rig: &Rig) -> Result<()> {
-    let (queue, count) = (rig.queue().await?, awkward_messages().len() as u64);
-    send_all(&queue, awkward_messages()).await?;
+    let queue = rig.queue().await?;
+    let sent = send_awkward_messages(&queue).await?;
+    let count = sent.len() as u64;
     let failing = listen(rig, &queue, quick(), async || Err(permanent(""))).await?;
     finish(rig, &queue, &[failing]).await?;
     has_dead_letters(rig, &queue, count).await?;
     same("redriven", queue.redrive().await?.run().await?, count)?;
-    arrived_whole(collect(rig, &queue).await?.reaches(rig, awkward_messages().len()).await?)
+    arrive_whole(rig, &queue, sent).await
 }
 
 async fn p10_an_option_works_or_is_refused(rig: &Rig) -> Result<()> {
@@ -108,7 +121,8 @@ async fn p10_an_oversized_message_fails_alone(rig: &Rig) -> Result<()> {
 
 async fn p10_a_delay_is_kept_and_costs_no_attempt(rig: &Rig) -> Result<()> {
     let (queue, log) = (rig.queue().await?, Log::new());
-    needs(queue.capabilities().await?.delay.is_supported(), "it has no delays")?;
+    let capabilities = queue.capabilities().await?;
+    needs(capabilities.delay.is_supported(), "it has no delays")?;
     let seen = log.clone();
     let running = listen(rig, &queue, quick(), move |delivery: Delivery| {
         seen.push((Instant::now(), delivery.attempt(), delivery.message().clone()));
@@ -118,7 +132,8 @@ async fn p10_a_delay_is_kept_and_costs_no_attempt(rig: &Rig) -> Result<()> {
     queue.send_with("later", SendOptions::new().delay(rig.lease())).await?;
 
     let (at, attempt, message) = log.reaches(rig, 1).await?.remove(0);
-    ensure!(at - sent_at >= rig.lease().mul_f64(0.95), "it came after {:?}", at - sent_at);
+    let least = rig.lease().mul_f64(0.95).saturating_sub(capabilities.limits.delay_rounding);
+    ensure!(at - sent_at >= least, "it came after {:?}", at - sent_at);
     same("the attempt and the message", (attempt, message), (1, "later".into()))?;
     finish(rig, &queue, &[running]).await
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::QueueSpec;
 use crate::{Headers, Message};
 
 /// A message to send. It has a group exactly when the queue is ordered, and uses only the options
@@ -163,6 +164,14 @@ pub enum Action {
     DeadLetter {
         /// Why, as the [`headers`](crate::headers) that the dead letter should have.
         cause: Headers,
+    },
+    /// In one step, remove the message and send another to a queue that
+    /// [`Queue::can_move_to`](super::Queue::can_move_to) allows. If the lease is lost, nothing is sent.
+    Move {
+        /// The other queue.
+        to: Box<QueueSpec>,
+        /// The message as it goes on that queue's wire.
+        message: Box<Message>,
     },
     /// In one step, give the message back with a new body and headers. It keeps its group, its
     /// place in the group and its delivery count.

@@ -4,14 +4,17 @@ use std::fmt;
 use std::sync::Arc;
 
 use cloudbridge_core::clock;
+use cloudbridge_core::queue::Action;
 
 use super::ledger::Held;
 use super::{Failure, FailureKind};
 use crate::babel::binding::Unfit;
 use crate::babel::envelope::{self, Reason, poison_record};
-use crate::queue::Draft;
+use crate::queue::{Draft, Open};
 use crate::wire::Parcel;
-use crate::{BoxError, ErrorKind, Headers, Message, QueueClient, async_trait, headers};
+use crate::{
+    BoxError, Error, ErrorKind, Headers, Message, QueueClient, Result, async_trait, headers,
+};
 
 const MAX_ERROR_BYTES: usize = 1000;
 
@@ -91,6 +94,33 @@ impl DeadLetter {
         }
     }
 
+    /// What to send, best first, and whether each tells the whole cause.
+    fn forms(&self) -> impl Iterator<Item = (Parcel, bool)> {
+        let copy = || Parcel { not_before: None, only_for: None, ..self.held.parcel.clone() };
+        let record = self.babelqueue_record().map(|record| {
+            let mut parcel = copy();
+            parcel.message = parcel.message.with_body(record);
+            parcel.message.headers_mut().retain(|name, _| !headers::CAUSE.contains(&name.as_str()));
+            (parcel, true)
+        });
+        let cause = self.cause();
+        let with_headers = [cause.len(), 2, 0].into_iter().map(move |count| {
+            let mut parcel = copy();
+            let added =
+                cause[..count].iter().map(|(name, value)| ((*name).to_owned(), value.clone()));
+            parcel.message.headers_mut().extend(added);
+            (parcel, count == cause.len())
+        });
+        record.into_iter().chain(with_headers)
+    }
+
+    fn warn_unless(&self, has_cause: bool) {
+        if !has_cause {
+            let (queue, id, cause) = (self.queue(), self.id(), self.error_text());
+            tracing::warn!(queue, id, cause, "the dead letter has no room for its cause");
+        }
+    }
+
     /// The headers that tell the cause, the most useful first.
     fn cause(&self) -> [(&'static str, String); 6] {
         [
@@ -108,44 +138,24 @@ impl DeadLetter {
 impl DeadLetterPublisher for QueueClient {
     async fn publish(&self, letter: &DeadLetter) -> Result<(), BoxError> {
         self.endpoint.open_to_keep().await.map_err(self.endpoint.failed_to("send to"))?;
-        let copy = || Parcel { not_before: None, only_for: None, ..letter.held.parcel.clone() };
-        if let Some(record) = letter.babelqueue_record() {
-            let mut parcel = copy();
-            parcel.message = parcel.message.with_body(record);
-            parcel.message.headers_mut().retain(|name, _| !headers::CAUSE.contains(&name.as_str()));
-            let sent = self.send_one(Draft::Copy(parcel)).await;
-            if !does_not_fit(&sent) {
-                return Ok(sent.map(drop)?);
+        let mut refusal = None;
+        for (parcel, has_cause) in letter.forms() {
+            match self.send_one(Draft::Copy(parcel)).await {
+                Ok(_) => {
+                    letter.warn_unless(has_cause);
+                    return Ok(());
+                }
+                Err(error) if does_not_fit(&error) => refusal = Some(error),
+                Err(error) => return Err(error.into()),
             }
         }
-
-        let cause = letter.cause();
-        let send_with = async |headers: usize| {
-            let mut parcel = copy();
-            let added =
-                cause[..headers].iter().map(|(name, value)| ((*name).to_owned(), value.clone()));
-            parcel.message.headers_mut().extend(added);
-            self.send_one(Draft::Copy(parcel)).await
-        };
-
-        let mut sent = send_with(cause.len()).await;
-        for fewer in [2, 0] {
-            if !does_not_fit(&sent) {
-                break;
-            }
-            sent = send_with(fewer).await;
-            if sent.is_ok() {
-                let (queue, id, cause) = (letter.queue(), letter.id(), letter.error_text());
-                tracing::warn!(queue, id, cause, "the dead letter has no room for its cause");
-            }
-        }
-        Ok(sent.map(drop)?)
+        Err(refusal.map_or_else(|| "the dead letter has no form".into(), Into::into))
     }
 }
 
-fn does_not_fit(sent: &crate::Result<String>) -> bool {
+fn does_not_fit(error: &Error) -> bool {
     use ErrorKind::{InvalidInput, TooLarge, Unsupported};
-    sent.as_ref().is_err_and(|error| matches!(error.kind(), TooLarge | InvalidInput | Unsupported))
+    matches!(error.kind(), TooLarge | InvalidInput | Unsupported)
 }
 
 impl fmt::Debug for DeadLetter {
@@ -159,7 +169,37 @@ impl fmt::Debug for DeadLetter {
     }
 }
 
+/// A dead-letter queue that the broker reaches in the step that removes the message, so that a
+/// consumer whose lease is lost leaves no second letter.
+pub(super) struct Neighbour {
+    pub(super) queue: QueueClient,
+    open: Arc<Open>,
+}
+
+impl Neighbour {
+    pub(super) async fn of(source: &QueueClient, queue: &QueueClient) -> Result<Option<Self>> {
+        let (from, to) = (&source.endpoint, &queue.endpoint);
+        let is_near = Arc::ptr_eq(&from.link, &to.link)
+            && from.existing().await?.driver.can_move_to(&to.spec);
+        if !is_near {
+            return Ok(None);
+        }
+        Ok(Some(Self { queue: queue.clone(), open: to.existing().await? }))
+    }
+
+    /// `None` if no form of the letter fits.
+    pub(super) fn move_of(&self, letter: &DeadLetter) -> Option<Action> {
+        letter.forms().find_map(|(parcel, has_cause)| {
+            let message = Draft::Copy(parcel).prepare(self.open.capabilities()).ok()?.message;
+            letter.warn_unless(has_cause);
+            let to = Box::new(self.queue.endpoint.spec.clone());
+            Some(Action::Move { to, message: Box::new(message) })
+        })
+    }
+}
+
 pub(super) enum Destination {
+    Neighbour(Neighbour),
     Publisher(Arc<dyn DeadLetterPublisher>),
     /// The broker's own dead-letter queue.
     Native,

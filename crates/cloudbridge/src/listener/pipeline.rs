@@ -10,7 +10,7 @@ use tokio_util::task::TaskTracker;
 
 use super::ack::AckStage;
 use super::babel::{Gate, Unseal};
-use super::dead_letter::Destination;
+use super::dead_letter::{Destination, Neighbour};
 use super::dispatch::{Lanes, Slots, usual_sink};
 use super::handler::{Context, Erased};
 use super::ledger::{Book, Ledger};
@@ -80,7 +80,7 @@ impl Pipeline {
             None => open_dead_letters(&queue, dead_letter.as_deref()).await?,
         };
 
-        let steps = inner_steps(&context, &settings, &parts, &handler).await?;
+        let steps = inner_steps(&context, &settings, &parts, &handler, &plan).await?;
 
         let options = SubscribeOptions::new(plan.visibility);
         let subscription = endpoint.subscribe(&open, &options).await;
@@ -238,6 +238,7 @@ async fn inner_steps(
     settings: &ListenerSettings,
     parts: &Parts,
     handler: &Arc<Erased>,
+    plan: &Plan,
 ) -> Result<Vec<Arc<dyn Interceptor>>> {
     let mut steps = Vec::<Arc<dyn Interceptor>>::new();
     if let Some(idempotency) = parts.idempotency.clone() {
@@ -247,7 +248,8 @@ async fn inner_steps(
         context.cloud.layers().check(handler.needs.urns.as_ref())?;
         let strategy = settings.on_unknown_urn.unwrap_or_default();
         let release_delay = time(settings.unknown_urn_delay);
-        steps.insert(0, Arc::new(Gate { handler: handler.clone(), strategy, release_delay }));
+        let (handler, keeps_poison) = (handler.clone(), plan.capabilities.keeps_poison);
+        steps.insert(0, Arc::new(Gate { handler, strategy, release_delay, keeps_poison }));
         steps.push(Arc::new(Unseal));
     }
     Ok(steps)
@@ -263,7 +265,10 @@ async fn open_dead_letters(queue: &QueueClient, chosen: Option<&str>) -> Result<
         DeadLetterRoute::Queue(dead_letters) => {
             let endpoint = &dead_letters.endpoint;
             endpoint.open_to_keep().await.map_err(endpoint.failed_to("open the dead-letter"))?;
-            Destination::Publisher(Arc::new(dead_letters))
+            match Neighbour::of(queue, &dead_letters).await? {
+                Some(neighbour) => Destination::Neighbour(neighbour),
+                None => Destination::Publisher(Arc::new(dead_letters)),
+            }
         }
     })
 }

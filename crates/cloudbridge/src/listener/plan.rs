@@ -256,6 +256,7 @@ impl RetryPlan {
     ) -> Result<Self> {
         let (settings, max_attempts) = (wishes.settings, wishes.max_attempts);
         let (ordered, limits) = (capabilities.ordering.is_supported(), &capabilities.limits);
+        let has_counts = capabilities.counts_deliveries || capabilities.counts_in_envelopes;
         let holds = settings.on_exhausted == Some(OnExhausted::Hold);
         if holds && !ordered {
             return refuse(
@@ -285,7 +286,7 @@ impl RetryPlan {
                  raise the one or lower the other"
                 ));
             }
-            if !capabilities.counts_deliveries {
+            if !has_counts {
                 warnings.push(
                     "maxDeliveries has no effect, because the broker \
                  does not count deliveries here"
@@ -306,7 +307,7 @@ impl RetryPlan {
             ));
         }
 
-        let broker_can = capabilities.counts_deliveries && !limits.max_release_delay.is_zero();
+        let broker_can = has_counts && !limits.max_release_delay.is_zero();
         let by_release = broker_can && !ordered && max_attempts <= broker_limit;
         let of_unknown_urns = settings.on_unknown_urn != Some(UnknownUrnStrategy::DeadLetter);
         Ok(Self {

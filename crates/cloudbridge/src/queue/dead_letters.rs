@@ -84,7 +84,7 @@ impl QueueClient {
         let queue = if settings.queue(&name).is_some() {
             self.cloud.queue(&name)
         } else {
-            let sibling = endpoint.sibling(&name, capabilities.ordering.is_supported());
+            let sibling = endpoint.sibling(&name, capabilities);
             QueueClient::new(self.cloud.clone(), Arc::new(sibling))
         };
         if self.is_fed_by(&queue).await? {

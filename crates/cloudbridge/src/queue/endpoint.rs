@@ -71,10 +71,13 @@ impl Endpoint {
     }
 
     /// A queue beside this one, on the same connection, for its dead letters.
-    pub(super) fn sibling(&self, name: &str, ordered: bool) -> Self {
-        let mut sibling =
-            Self::new(name, self.link.clone(), &QueueSettings::default(), self.missing);
-        sibling.spec.ordered |= ordered;
+    pub(super) fn sibling(&self, name: &str, capabilities: &Capabilities) -> Self {
+        let mut settings = QueueSettings::default();
+        if capabilities.dead_letters_share_settings {
+            settings.of_provider.clone_from(&self.settings.of_provider);
+        }
+        let mut sibling = Self::new(name, self.link.clone(), &settings, self.missing);
+        sibling.spec.ordered |= capabilities.ordering.is_supported();
         sibling
     }
 

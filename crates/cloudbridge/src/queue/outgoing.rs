@@ -92,7 +92,7 @@ impl Draft {
         }
     }
 
-    pub(super) fn prepare(self, capabilities: &Capabilities) -> Result<Outgoing> {
+    pub(crate) fn prepare(self, capabilities: &Capabilities) -> Result<Outgoing> {
         let fresh_id = || Uuid::new_v4().to_string();
         let (mut parcel, delay, deduplication_id) = match self {
             Self::Refused(error, _) => return Err(error),

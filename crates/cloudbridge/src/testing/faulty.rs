@@ -191,6 +191,10 @@ impl Queue for Faulty<RealQueue> {
         self.real.queue.native_dead_letters()
     }
 
+    fn can_move_to(&self, other: &QueueSpec) -> bool {
+        self.real.queue.can_move_to(other)
+    }
+
     fn purge_time(&self) -> Duration {
         self.real.queue.purge_time()
     }

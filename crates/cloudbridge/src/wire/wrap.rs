@@ -4,6 +4,7 @@ use uuid::Uuid;
 
 use super::headers::{NOT_BEFORE, ONLY_FOR, PREFIX, WRAP};
 use super::{Packed, Parcel, VERSION};
+use crate::babel::{Envelope, binding};
 use crate::{Error, ErrorKind, Message, Result};
 
 /// The message as it goes to a queue with these capabilities. What the queue can carry is untouched.
@@ -11,6 +12,10 @@ pub(crate) fn wrap(parcel: Parcel, capabilities: &Capabilities) -> Result<Messag
     let Parcel { mut message, not_before, only_for, unreadable } = parcel;
     let limits = &capabilities.limits;
     let mut packed = Packed::default();
+
+    if capabilities.bare_envelopes {
+        remove_envelope_copies(&mut message);
+    }
 
     let group = message.group().map(str::to_owned);
     if capabilities.ordering.is_supported() {
@@ -52,6 +57,18 @@ pub(crate) fn legal_id(id: &str, limits: &Limits) -> String {
         return id.to_owned();
     }
     Uuid::new_v5(&Uuid::NAMESPACE_OID, id.as_bytes()).to_string()
+}
+
+/// Only a header that says what the body says is removed, so nothing is lost.
+fn remove_envelope_copies(message: &mut Message) {
+    if message.headers().is_empty() {
+        return;
+    }
+    if let Ok(envelope) = Envelope::decode(message.body()) {
+        let mut copies = Message::default();
+        binding::project(&envelope, &mut copies);
+        message.headers_mut().retain(|name, value| copies.header(name) != Some(value));
+    }
 }
 
 /// `room` is how many headers the result may have.

@@ -14,6 +14,7 @@ pub(in crate::listener) struct Gate {
     pub(in crate::listener) handler: Arc<Erased>,
     pub(in crate::listener) strategy: Strategy,
     pub(in crate::listener) release_delay: Duration,
+    pub(in crate::listener) keeps_poison: bool,
 }
 
 #[async_trait]
@@ -53,6 +54,7 @@ impl Gate {
     ) -> Result<(), BoxError> {
         let (failure, queue, id) = (Failure::new(kind, why), delivery.queue(), delivery.id());
         match (self.strategy, kind) {
+            (_, FailureKind::Poison) if self.keeps_poison => Err(failure.into()),
             (Strategy::Delete, _) => {
                 tracing::warn!(queue, id, %kind, "dropped, as onUnknownUrn says: {failure:#}");
                 delivery.decide(Verdict::Success);

@@ -168,6 +168,13 @@ pub(in crate::listener) async fn exhaust(work: &mut Work, attempts: u32, failure
         Destination::Native => {
             (work.remove(Action::DeadLetter { cause: letter.cause_as_headers() }), false)
         }
+        Destination::Neighbour(neighbour) => match neighbour.move_of(&letter) {
+            Some(action) => (work.remove(action), false),
+            None if publish(work, &neighbour.queue, &letter).await => {
+                (work.remove(Action::Ack), true)
+            }
+            None => return work.give_back(None),
+        },
         Destination::Publisher(publisher) => {
             if !publish(work, &**publisher, &letter).await {
                 return work.give_back(None);

@@ -1,0 +1,53 @@
+-- The list layout. A reservation's handle is its member of DEADLINES: a token, a colon, the value.
+local PROCESSING, DEADLINES = KEYS[3], KEYS[4]
+local layout = {
+  probes = { 'HLEN', 'LLEN', 'LLEN', 'ZCARD' },
+  deadlines = DEADLINES,
+  shelves = { PROCESSING, READY },
+}
+
+function layout.body_of(value)
+  return value
+end
+
+-- `at` is where the keys of the queue start in KEYS, less one.
+function layout.publish(at, value)
+  call('RPUSH', KEYS[at + 2], value)
+end
+
+-- Returns whether the value was in PROCESSING.
+function layout.remove(handle)
+  call('ZREM', DEADLINES, handle)
+  return handle:sub(33, 33) == ':' and call('LREM', PROCESSING, 1, handle:sub(34)) == 1
+end
+
+-- Returns the sorted sets from which more will come.
+function layout.recover(limit)
+  for _, handle in ipairs(reached(DEADLINES, limit)) do
+    if layout.remove(handle) then call('RPUSH', READY, handle:sub(34)) end
+  end
+  return { DEADLINES }
+end
+
+function layout.reserve(deadline, token)
+  -- Not LMOVE, which a full server refuses.
+  local value = call('LPOP', READY)
+  if not value then return end
+  local handle = token .. ':' .. value
+  call('RPUSH', PROCESSING, value)
+  call('ZADD', DEADLINES, deadline, handle)
+  return value, handle, 0
+end
+
+function layout.retry(value)
+  call('RPUSH', READY, value)
+end
+
+function layout.put_first(value)
+  call('LPUSH', READY, value)
+end
+
+function layout.count()
+  return { call('LLEN', READY), call('LLEN', PROCESSING), 0 }
+end
+

@@ -1,0 +1,175 @@
+//! CloudBridge's own layout. A script makes a few commands for a whole batch.
+
+mod record;
+mod subscription;
+
+use std::sync::Arc;
+
+use cloudbridge_core::queue::{
+    Outgoing, Queue, QueueStats, Stored, SubscribeOptions, Subscription,
+};
+use cloudbridge_core::store::{self, DEDUPLICATION_WINDOW, PAGE_BYTES, PAGE_ITEMS};
+use cloudbridge_core::{
+    Bytes, Capabilities, Cursor, Error, ErrorKind, Page, Result, async_trait, clock,
+};
+
+use self::subscription::NativeSubscription;
+use crate::error::bad_reply;
+use crate::line::Line;
+use crate::queues::RedisQueues;
+use crate::script::{Call, Script, millis, script};
+
+static CREATE: Script = script!("create.lua");
+static SEND: Script = script!("queue.lua", "send.lua");
+static ADMIN: Script = script!("queue.lua", "admin.lua");
+
+/// In the order in which `queue.lua` names them.
+const KEYS: [&str; 10] =
+    ["meta", "records", "ids", "due", "leases", "counts", "groups", "members", "holds", "bell"];
+
+#[derive(Clone)]
+pub(crate) struct Address {
+    queues: RedisQueues,
+    stem: String,
+    keys: Arc<[String; KEYS.len()]>,
+}
+
+impl Address {
+    pub(crate) fn new(queues: RedisQueues, name: &str) -> Self {
+        let stem = queues.line.server.config.key_stem("queue", name);
+        Self { keys: Arc::new(KEYS.map(|end| format!("{stem}{end}"))), queues, stem }
+    }
+
+    pub(crate) fn meta(&self) -> &String {
+        &self.keys[0]
+    }
+
+    pub(crate) async fn create(&self, ordered: bool) -> Result<()> {
+        CREATE.on([self.meta()]).arg(ordered).run(self.line()).await
+    }
+
+    fn bell(&self) -> &str {
+        &self.keys[KEYS.len() - 1]
+    }
+
+    fn line(&self) -> &Line {
+        &self.queues.line
+    }
+
+    fn admin(&self, step: &str) -> Call {
+        let mut call = ADMIN.on(self.keys.iter());
+        call.arg(step);
+        call
+    }
+
+    async fn is_ordered(&self) -> Result<bool> {
+        self.admin("is_ordered").run(self.line()).await
+    }
+}
+
+pub(crate) struct NativeQueue {
+    address: Address,
+    capabilities: Capabilities,
+}
+
+impl NativeQueue {
+    pub(crate) async fn open(address: Address) -> Result<Self> {
+        Ok(Self { capabilities: store::capabilities(address.is_ordered().await?), address })
+    }
+
+    /// `None`, with nothing sent, if the queue's ordering is not as `ordered` says.
+    async fn send_as(
+        &self,
+        batch: &[Outgoing],
+        ordered: bool,
+    ) -> Result<Option<Vec<Result<String>>>> {
+        let checks: Vec<_> =
+            batch.iter().map(|one| store::check_message(&one.message, ordered)).collect();
+        let sound = batch.iter().zip(&checks).filter(|(_, check)| check.is_ok());
+        let call = self.send_call(&sound.map(|(one, _)| one).collect::<Vec<_>>(), ordered);
+        let ids: Option<Vec<u64>> = call.run(self.address.line()).await?;
+        Ok(ids.map(|ids| {
+            let mut ids = ids.into_iter().map(|id| id.to_string());
+            let mut id =
+                || ids.next().ok_or_else(|| bad_reply(&self.address.line().server.address));
+            checks.into_iter().map(|check| check.and_then(|()| id())).collect()
+        }))
+    }
+
+    fn send_call(&self, batch: &[&Outgoing], ordered: bool) -> Call {
+        let ids = batch.iter().filter_map(|one| one.deduplication_id.as_ref());
+        let claims: Vec<_> = ids.map(|id| format!("{}sent:{id}", self.address.stem)).collect();
+        let mut call = SEND.on(self.address.keys.iter().chain(&claims));
+        call.arg(ordered).arg(millis(DEDUPLICATION_WINDOW)).arg(batch.len());
+
+        let now = clock::epoch_millis(clock::now());
+        for Outgoing { message, .. } in batch {
+            call.arg(record::encode(message, message.group(), now));
+        }
+        let mut claim_places = KEYS.len() + 1..;
+        for (Outgoing { message, delay, deduplication_id, .. }, number) in
+            batch.iter().zip(1_usize..)
+        {
+            if ordered || !delay.is_zero() || deduplication_id.is_some() {
+                let group = message.group().map(record::group_key).unwrap_or_default();
+                let claim = deduplication_id.as_ref().and_then(|_| claim_places.next());
+                call.arg(number).arg(millis(*delay)).arg(group).arg(claim.unwrap_or(0));
+            }
+        }
+        call
+    }
+}
+
+#[async_trait]
+impl Queue for NativeQueue {
+    fn capabilities(&self) -> &Capabilities {
+        &self.capabilities
+    }
+
+    async fn send(&self, batch: Vec<Outgoing>) -> Result<Vec<Result<String>>> {
+        // The queue may have been created anew, as the other kind.
+        let ordered = self.capabilities.ordering.is_supported();
+        for ordered in [ordered, !ordered] {
+            if let Some(results) = self.send_as(&batch, ordered).await? {
+                return Ok(results);
+            }
+        }
+        Err(Error::new(ErrorKind::Unavailable, "the queue was created anew during the send"))
+    }
+
+    async fn subscribe(&self, options: &SubscribeOptions) -> Result<Arc<dyn Subscription>> {
+        self.address.is_ordered().await?;
+        let lease = options.lease.unwrap_or(self.capabilities.limits.default_lease);
+        Ok(Arc::new(NativeSubscription::new(self.address.clone(), lease)))
+    }
+
+    async fn stats(&self) -> Result<QueueStats> {
+        let (ready, leased, delayed) = self.address.admin("count").run(self.address.line()).await?;
+        Ok(QueueStats::new(ready, leased, delayed))
+    }
+
+    async fn peek(&self, from: Option<Cursor>) -> Result<Page<Stored>> {
+        let mut call = self.address.admin("peek");
+        call.arg(store::peek_position(from)?).arg(PAGE_ITEMS).arg(PAGE_BYTES);
+        let (ids, records, deliveries, has_more): (
+            Vec<String>,
+            Vec<Option<Bytes>>,
+            Vec<u32>,
+            bool,
+        ) = call.run(self.address.line()).await?;
+        let next = ids.last().filter(|_| has_more).map(Cursor::new);
+        let found = ids.into_iter().zip(records).zip(deliveries);
+        let items =
+            found.filter_map(|((id, record), count)| Some(record::decode(id, &record?, count)));
+        Ok(Page::new(items.collect::<Result<_>>()?, next))
+    }
+
+    async fn purge(&self) -> Result<()> {
+        self.address.admin("purge").run(self.address.line()).await
+    }
+
+    async fn delete(&self) -> Result<()> {
+        self.address.admin("delete").run::<()>(self.address.line()).await?;
+        self.address.queues.unlist(self.address.meta()).await
+    }
+}

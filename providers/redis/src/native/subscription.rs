@@ -1,0 +1,149 @@
+//! Leasing and settling.
+
+use std::time::Duration;
+
+use cloudbridge_core::queue::{
+    Action, Receipt, Receive, Received, Settlement, Stored, Subscription,
+};
+use cloudbridge_core::store::{self, MAX_BATCH, MAX_BYTES};
+use cloudbridge_core::{Bytes, Result, async_trait, clock};
+use tokio::time::Instant;
+
+use super::{Address, record};
+use crate::script::{Script, millis, script, token};
+use crate::waiting::{BLOCK, Claim, Waiter};
+
+static RECEIVE: Script = script!("queue.lua", "receive.lua");
+static SETTLE: Script = script!("queue.lua", "settle.lua");
+
+const ID_BYTES: usize = 16;
+const TOKEN_BYTES: usize = 16;
+
+/// What a receipt holds.
+struct Lease {
+    /// Its member in the sorted set of leases.
+    member: String,
+    group: Option<String>,
+    sent_at: u64,
+}
+
+impl Lease {
+    fn new(stored: &Stored, token: &str) -> Self {
+        let group = stored.message.group();
+        let group_key = group.map(record::group_key).unwrap_or_default();
+        Self {
+            member: [&stored.id, token, &group_key].concat(),
+            group: group.map(str::to_owned),
+            sent_at: stored.sent_at.map_or(0, clock::epoch_millis),
+        }
+    }
+}
+
+/// An action as `settle.lua` takes it.
+struct Step<'a> {
+    lease: &'a Lease,
+    letter: char,
+    time: Option<Duration>,
+    record: Option<Vec<u8>>,
+}
+
+impl<'a> Step<'a> {
+    fn new(Settlement { receipt, action, .. }: &'a Settlement) -> Result<Self> {
+        let lease = store::lease_in::<Lease>(receipt)?;
+        let (letter, time, record) = match action {
+            Action::Ack => ('a', None, None),
+            Action::Extend { by } => ('e', Some(*by), None),
+            Action::Release { after, counts: true } => ('r', Some(*after), None),
+            Action::Release { after, counts: false } => ('u', Some(*after), None),
+            Action::Replace { message, after } => {
+                store::check_size("message", message.size())?;
+                let record = record::encode(message, lease.group.as_deref(), lease.sent_at);
+                ('p', Some(*after), Some(record))
+            }
+            _ => return Err(store::unclaimed_action()),
+        };
+        Ok(Self { lease, letter, time, record })
+    }
+}
+
+pub(super) struct NativeSubscription {
+    address: Address,
+    lease: Duration,
+    waiter: Waiter,
+}
+
+impl NativeSubscription {
+    pub(super) fn new(address: Address, lease: Duration) -> Self {
+        Self { waiter: Waiter::new(address.line().server.clone()), address, lease }
+    }
+
+    async fn claim(&self, request: &Receive) -> Result<Claim> {
+        let (token, deadline) = (token().split_off(TOKEN_BYTES), clock::after(self.lease));
+        let mut call = RECEIVE.on(self.address.keys.iter());
+        call.arg(request.max.min(MAX_BATCH)).arg(request.max_bytes.clamp(1, MAX_BYTES));
+        call.arg(request.max_per_group.clamp(1, MAX_BATCH)).arg(millis(self.lease)).arg(&token);
+        let (ids, records, counts, next_in, rung): (
+            Bytes,
+            Vec<Bytes>,
+            Vec<Option<u32>>,
+            i64,
+            String,
+        ) = call.run(self.address.line()).await?;
+
+        if records.is_empty() {
+            let mut signal = redis::cmd("XREAD");
+            signal.arg("BLOCK").arg(BLOCK.as_millis() as u64);
+            signal.arg("STREAMS").arg(self.address.bell()).arg(rung);
+            let next_in = next_in.try_into().ok().map(Duration::from_millis);
+            return Ok(Claim::Nothing { next_in, signal });
+        }
+        let found = ids.chunks(ID_BYTES).zip(&records).enumerate();
+        let received = found.map(|(index, (id, record))| {
+            let earlier = counts.get(index).copied().flatten().unwrap_or(0);
+            let id = String::from_utf8_lossy(id).into_owned();
+            let stored = record::decode(id, record, earlier.saturating_add(1))?;
+            let receipt = Receipt::new(Lease::new(&stored, &token));
+            Ok(Received::new(stored, receipt, Some(deadline)))
+        });
+        received.collect::<Result<_>>().map(Claim::Leased)
+    }
+
+    /// The numbers, from 1, of the steps whose leases are lost.
+    async fn apply(&self, steps: &[&Step<'_>]) -> Result<Vec<usize>> {
+        if steps.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut call = SETTLE.on(self.address.keys.iter());
+        call.arg(steps.iter().map(|step| step.letter).collect::<String>());
+        for step in steps {
+            call.arg(&step.lease.member);
+        }
+        for step in steps {
+            // `None` adds no argument.
+            call.arg(step.time.map(millis)).arg(&step.record);
+        }
+        call.run(self.address.line()).await
+    }
+}
+
+#[async_trait]
+impl Subscription for NativeSubscription {
+    async fn receive(&self, request: Receive) -> Result<Vec<Received>> {
+        self.waiter.receive(&request, || self.claim(&request)).await
+    }
+
+    async fn settle(&self, batch: Vec<Settlement>) -> Result<Vec<Result<Option<Instant>>>> {
+        let (began, steps) = (Instant::now(), batch.iter().map(Step::new).collect::<Vec<_>>());
+        let lost = self.apply(&steps.iter().flatten().collect::<Vec<_>>()).await?;
+        let mut number = 0;
+        let results = steps.into_iter().map(|step| {
+            let step = step?;
+            number += 1;
+            if lost.binary_search(&number).is_ok() {
+                return Err(store::lease_lost());
+            }
+            Ok(step.time.filter(|_| step.letter == 'e').map(|by| began + by.min(clock::FOREVER)))
+        });
+        Ok(results.collect())
+    }
+}

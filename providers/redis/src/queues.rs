@@ -1,0 +1,131 @@
+//! The queue service: which layout a queue has, and which queues exist.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use cloudbridge_core::queue::{Queue, QueueDriver, QueueSpec};
+use cloudbridge_core::{Error, ErrorKind, Result, async_trait, store};
+use futures_util::future::try_join_all;
+use redis::cmd;
+
+use crate::RedisQueueConfig;
+use crate::babelqueue::{BabelQueue, Clock, Dialect};
+use crate::config::Layout;
+use crate::line::Line;
+use crate::native::{self, NativeQueue};
+
+#[derive(Clone)]
+pub(crate) struct RedisQueues {
+    pub(crate) line: Arc<Line>,
+    pub(crate) clock: Option<Clock>,
+}
+
+pub(crate) enum Located {
+    Native(native::Address),
+    BabelQueue(BabelQueue),
+}
+
+impl RedisQueues {
+    /// Warns of the server's settings that lose messages.
+    pub(crate) async fn connect(line: Arc<Line>, clock: Option<Clock>) -> Result<Self> {
+        let server = &line.server.address;
+        let texts = match line.exchange::<redis::Value>(&cmd("INFO")).await? {
+            // From a cluster, one for each node.
+            Ok(redis::Value::Map(nodes)) => nodes.into_iter().map(|(_, text)| text).collect(),
+            Ok(text) => vec![text],
+            Err(error) => {
+                tracing::debug!(server, "cannot check the server's durability: {error}");
+                Vec::new()
+            }
+        };
+        let texts = texts.into_iter().filter_map(|text| redis::from_redis_value(text).ok());
+        let info = texts.collect::<Vec<String>>().concat();
+        if info.contains("aof_enabled:0") {
+            tracing::warn!(server, "a restart of Redis loses messages; set `appendonly yes`");
+        }
+        if info.contains("maxmemory_policy:allkeys") {
+            tracing::warn!(server, "Redis may evict queues; set `maxmemory-policy noeviction`");
+        }
+        Ok(Self { line, clock })
+    }
+
+    pub(crate) fn locate(&self, spec: &QueueSpec) -> Result<Located> {
+        let (name, shared) = (store::queue_name("Redis", spec)?, &self.line.server.config);
+        let own = spec.config::<RedisQueueConfig>().cloned().unwrap_or_default();
+        let dialect = match own.layout.unwrap_or(shared.layout) {
+            Layout::Laravel => Dialect::Laravel,
+            Layout::List => Dialect::List,
+            Layout::Native if own.key_prefix.is_some() || own.retry_after.is_some() => {
+                let problem = "keyPrefix and retryAfter are for the BabelQueue layouts; remove \
+                               them, or set `layout` to laravel or list";
+                return Err(Error::new(ErrorKind::Config, problem));
+            }
+            Layout::Native => return Ok(Located::Native(native::Address::new(self.clone(), name))),
+        };
+        if spec.ordered {
+            let problem = "Redis keeps groups in order only in the native layout; remove `layout` \
+                           or `ordered`";
+            return Err(Error::new(ErrorKind::Unsupported, problem));
+        }
+        let prefix = own.key_prefix.as_deref().or(shared.key_prefix.as_deref());
+        let retry_after = own.retry_after.unwrap_or(shared.retry_after);
+        Ok(Located::BabelQueue(BabelQueue::new(self.clone(), dialect, prefix, name, retry_after)))
+    }
+
+    /// A hash from the key that shows a queue to exist, to its name. It has a cluster slot of its
+    /// own and so changes in a separate step, in an order that can only leave it with too many.
+    fn catalog(&self) -> String {
+        format!("{}:queues", self.line.server.config.namespace)
+    }
+
+    pub(crate) async fn unlist(&self, key: &str) -> Result<()> {
+        self.line.query(cmd("HDEL").arg(self.catalog()).arg(key)).await
+    }
+
+    async fn enlist(&self, key: &str, name: &str) -> Result<()> {
+        self.line.query(cmd("HSET").arg(self.catalog()).arg(key).arg(name)).await
+    }
+}
+
+#[async_trait]
+impl QueueDriver for RedisQueues {
+    async fn list(&self) -> Result<Vec<String>> {
+        let listed: HashMap<String, String> =
+            self.line.query(cmd("HGETALL").arg(self.catalog())).await?;
+        let checks = listed.into_iter().map(|(key, name)| async move {
+            let exists: bool = self.line.query(cmd("EXISTS").arg(key)).await?;
+            Ok::<_, Error>(exists.then_some(name))
+        });
+        let names: BTreeSet<_> = try_join_all(checks).await?.into_iter().flatten().collect();
+        Ok(names.into_iter().collect())
+    }
+
+    async fn create(&self, spec: &QueueSpec) -> Result<()> {
+        match self.locate(spec)? {
+            Located::Native(address) => {
+                self.enlist(address.meta(), &spec.destination).await?;
+                address.create(spec.ordered).await
+            }
+            Located::BabelQueue(queue) => {
+                self.enlist(queue.marker(), &spec.destination).await?;
+                queue.create().await
+            }
+        }
+    }
+
+    async fn open(&self, spec: &QueueSpec) -> Result<Arc<dyn Queue>> {
+        Ok(match self.locate(spec)? {
+            Located::Native(address) => Arc::new(NativeQueue::open(address).await?),
+            Located::BabelQueue(queue) => {
+                if queue.adopt().await? {
+                    self.enlist(queue.marker(), &spec.destination).await?;
+                }
+                Arc::new(queue)
+            }
+        })
+    }
+
+    fn creates_on_first_use(&self) -> bool {
+        true
+    }
+}

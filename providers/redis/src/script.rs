@@ -1,0 +1,79 @@
+//! Runs Lua scripts.
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use cloudbridge_core::{Result, clock};
+use redis::{Arg, Cmd, FromRedisValue};
+
+use crate::error::translate;
+use crate::line::Line;
+
+pub(crate) struct Script {
+    source: &'static str,
+    digest: OnceLock<String>,
+}
+
+/// A [`Script`] made of these files, one after another.
+macro_rules! script {
+    ($($file:literal),+) => {
+        $crate::script::Script::new(concat!($(include_str!($file)),+))
+    };
+}
+pub(crate) use script;
+
+impl Script {
+    pub(crate) const fn new(source: &'static str) -> Self {
+        Self { source, digest: OnceLock::new() }
+    }
+
+    pub(crate) fn on<'k>(&self, keys: impl IntoIterator<Item = &'k String>) -> Call {
+        let digest = self.digest.get_or_init(|| redis::Script::new(self.source).get_hash().into());
+        let keys: Vec<_> = keys.into_iter().collect();
+        let mut command = redis::cmd("EVALSHA");
+        command.arg(digest).arg(keys.len()).arg(keys);
+        Call { source: self.source, command }
+    }
+}
+
+pub(crate) struct Call {
+    source: &'static str,
+    command: Cmd,
+}
+
+impl Call {
+    pub(crate) fn arg(&mut self, argument: impl redis::ToRedisArgs) -> &mut Self {
+        self.command.arg(argument);
+        self
+    }
+
+    pub(crate) async fn run<T: FromRedisValue>(&self, line: &Line) -> Result<T> {
+        match line.exchange(&self.command).await? {
+            // Unlike SCRIPT LOAD, this needs only the one node that has the keys.
+            Err(error) if error.code() == Some("NOSCRIPT") => line.query(&self.with_source()).await,
+            reply => reply.map_err(|error| translate(error, &line.server.address)),
+        }
+    }
+
+    fn with_source(&self) -> Cmd {
+        let mut command = redis::cmd("EVAL");
+        command.arg(self.source);
+        for argument in self.command.args_iter().skip(2) {
+            if let Arg::Simple(bytes) = argument {
+                command.arg(bytes);
+            }
+        }
+        command
+    }
+}
+
+/// Milliseconds to add to the server's clock, which is rounded down, so that `time` surely passes.
+pub(crate) fn millis(time: Duration) -> u64 {
+    let whole = time.min(clock::FOREVER).as_nanos().div_ceil(1_000_000) as u64;
+    whole + u64::from(whole > 0)
+}
+
+/// 32 random hexadecimal digits.
+pub(crate) fn token() -> String {
+    uuid::Uuid::new_v4().simple().to_string()
+}

@@ -1,0 +1,97 @@
+//! Redis and Valkey, over the wire.
+
+mod config;
+mod redis_cluster;
+mod redis_server;
+mod valkey;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use cloudbridge::driver::queue::{
+    Action, Queue, QueueSpec, Receive, Received, Settlement, SubscribeOptions, Subscription,
+};
+use cloudbridge::redis::redis::aio::MultiplexedConnection;
+use cloudbridge::redis::redis::{self, FromRedisValue};
+use cloudbridge::redis::{RedisClient, RedisConnection};
+use cloudbridge::{Cloud, CloudBuilder, ErrorKind};
+use cloudbridge_conformance::Suite;
+
+use crate::testbed::{self, unique};
+
+/// With a namespace of its own.
+fn at(url: &str) -> CloudBuilder {
+    Cloud::builder().set("cloud.redis.url", url).set("cloud.redis.namespace", unique())
+}
+
+fn url_of(server: &str) -> String {
+    format!("redis://127.0.0.1:{}", testbed::port(server))
+}
+
+/// The suite must pass, and skip exactly the cases whose names hold one of `lacks`.
+async fn conforms(cloud: CloudBuilder, lacks: &[&str]) {
+    let report = Suite::new(cloud).run().await.unwrap();
+    assert!(report.passed(), "{report}");
+    let names = report.cases().map(|(name, _)| name);
+    let expected: Vec<_> = names.filter(|name| lacks.iter().any(|it| name.contains(it))).collect();
+    assert_eq!(report.skipped().collect::<Vec<_>>(), expected, "{report}");
+}
+
+/// The server as another program sees it.
+struct Peer(MultiplexedConnection);
+
+impl Peer {
+    async fn of(cloud: &Cloud) -> Self {
+        let client = cloud.connection::<RedisConnection>(None).unwrap().client().await.unwrap();
+        let RedisClient::Server(client) = client else { panic!("it is a cluster") };
+        let config = redis::AsyncConnectionConfig::new().set_response_timeout(None);
+        Self(client.get_multiplexed_async_connection_with_config(&config).await.unwrap())
+    }
+
+    async fn ask<T: FromRedisValue>(&self, words: &[&str]) -> T {
+        redis::cmd(words[0]).arg(&words[1..]).query_async(&mut self.0.clone()).await.unwrap()
+    }
+
+    async fn tell(&self, words: &[&str]) {
+        self.ask::<()>(words).await;
+    }
+
+    /// What follows the last colon of each key that holds `text`, sorted.
+    async fn keys_with(&self, text: &str) -> Vec<String> {
+        let keys: Vec<String> = self.ask(&["KEYS", &format!("*{text}*")]).await;
+        let mut ends: Vec<_> =
+            keys.iter().map(|key| key.rsplit(':').next().unwrap().into()).collect();
+        ends.sort_unstable();
+        ends
+    }
+}
+
+/// A driver's queue, with no engine in between.
+struct Raw {
+    queue: Arc<dyn Queue>,
+    subscription: Arc<dyn Subscription>,
+}
+
+impl Raw {
+    async fn create(cloud: &Cloud, name: &str, lease: Option<Duration>) -> Self {
+        let spec = QueueSpec::new(name).ordered(name.ends_with(".fifo"));
+        let driver = cloud.drivers().queues().await.unwrap();
+        driver.create(&spec).await.unwrap();
+        let queue = driver.open(&spec).await.unwrap();
+        Self { subscription: queue.subscribe(&SubscribeOptions::new(lease)).await.unwrap(), queue }
+    }
+
+    async fn take(&self, max: usize) -> Vec<Received> {
+        self.subscription.receive(Receive::new(max, Duration::ZERO)).await.unwrap()
+    }
+
+    async fn settle(&self, one: &Received, action: Action) -> Result<(), ErrorKind> {
+        let entry = Settlement::new(one.receipt.clone(), action);
+        let result = self.subscription.settle(vec![entry]).await.unwrap().remove(0);
+        result.map(drop).map_err(|error| error.kind())
+    }
+}
+
+fn bodies(received: &[Received]) -> Vec<&str> {
+    received.iter().map(|one| one.stored.message.text().unwrap()).collect()
+}

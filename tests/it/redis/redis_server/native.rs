@@ -1,0 +1,245 @@
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use cloudbridge::ErrorKind;
+use cloudbridge::driver::queue::{Action, Outgoing, Receive, Received};
+use cloudbridge::prelude::*;
+use futures_util::TryStreamExt;
+use tokio::time::Instant;
+
+use super::{builder, with_layout};
+use crate::redis::{Peer, Raw, bodies};
+use crate::support::{assert_says, counts, grouped, listen, millis, numbers, secs, send};
+use crate::testbed::{quick, soon, unique};
+
+const HOUR: Duration = secs(3600);
+
+async fn ordered(lease: Duration) -> (Cloud, String, Raw) {
+    let (cloud, name) = (with_layout("native").await, unique() + ".fifo");
+    let raw = Raw::create(&cloud, &name, Some(lease)).await;
+    (cloud, name, raw)
+}
+
+async fn leases_end(raw: &Raw) {
+    soon(async { while raw.queue.stats().await.unwrap().in_flight != Some(0) {} }).await;
+}
+
+#[tokio::test]
+async fn groups_share_a_receive_and_stop_at_a_delay() {
+    let (cloud, name, raw) = ordered(HOUR).await;
+    send(&cloud, &name, grouped("A1 A2 A3 A4 A5 B1 C1")).await;
+    let later = SendOptions::new().delay(HOUR);
+    cloud.queue(&name).send_with(grouped("C2").remove(0), later).await.unwrap();
+    send(&cloud, &name, grouped("C3 B2")).await;
+
+    let mut request = Receive::new(9, Duration::ZERO);
+    request.max_per_group = 4;
+    let received = raw.subscription.receive(request).await.unwrap();
+    assert_eq!(bodies(&received), ["A1", "B1", "C1", "A2", "B2", "A3", "A4"]);
+    assert_eq!(counts(&cloud, &name).await, [2, 7, 1, 0]);
+}
+
+#[tokio::test]
+async fn a_receipt_is_good_until_its_message_is_delivered_again() {
+    for ending in ["", ".fifo"] {
+        let (cloud, name) = (with_layout("native").await, unique() + ending);
+        let raw = Raw::create(&cloud, &name, Some(millis(1))).await;
+        let fit =
+            |message: Message| if ending.is_empty() { message.without_group() } else { message };
+        send(&cloud, &name, grouped("A1 A2").into_iter().map(fit)).await;
+        let first = raw.take(2).await;
+        leases_end(&raw).await;
+        assert_eq!(raw.settle(&first[0], Action::Ack).await, Ok(()));
+
+        let again = raw.take(2).await;
+        assert_eq!((bodies(&again), again[0].stored.deliveries), (vec!["A2"], Some(2)));
+        assert_eq!(raw.settle(&first[1], Action::Ack).await, Err(ErrorKind::LeaseLost));
+        assert_eq!(raw.settle(&again[0], Action::Ack).await, Ok(()));
+        assert_eq!(Peer::of(&cloud).await.keys_with(&name).await, ["bell", "meta"]);
+    }
+}
+
+#[tokio::test]
+async fn a_group_waits_for_its_last_lease() {
+    let (cloud, name, raw) = ordered(millis(1)).await;
+    send(&cloud, &name, grouped("A1 A2")).await;
+    let both = raw.take(2).await;
+    raw.settle(&both[1], Action::Extend { by: HOUR }).await.unwrap();
+    soon(async { while counts(&cloud, &name).await[1] != 1 {} }).await;
+    assert!(raw.take(2).await.is_empty());
+    raw.settle(&both[1], Action::Release { after: Duration::ZERO, counts: false }).await.unwrap();
+    let deliveries: Vec<_> = raw.take(2).await.iter().map(|one| one.stored.deliveries).collect();
+    assert_eq!(deliveries, [Some(2), Some(1)]);
+}
+
+/// The groups' names are each other's beginnings, and hold the characters that end a range.
+#[tokio::test]
+async fn random_calls_keep_groups_in_order_and_leave_nothing() {
+    const GROUPS: [&str; 6] = ["a", "a1", "a~", "1:a", "\0", "ключ"];
+    let (cloud, name, raw) = ordered(HOUR).await;
+    let mut random = fastrand::Rng::with_seed(7);
+    let mut model = BTreeMap::<&str, VecDeque<(String, u32)>>::new();
+    let mut held = Vec::<Received>::new();
+    for step in 0.. {
+        let is_sending = step < 400;
+        if !is_sending && model.values().all(VecDeque::is_empty) {
+            break;
+        }
+        match random.u8(..5) {
+            0 if is_sending => {
+                let group = GROUPS[random.usize(..GROUPS.len())];
+                let outgoing = Outgoing::new(Message::default().with_group(group));
+                let ids = raw.queue.send(vec![outgoing; random.usize(1..4)]).await.unwrap();
+                model.entry(group).or_default().extend(ids.into_iter().map(|id| (id.unwrap(), 0)));
+            }
+            0 | 1 => {
+                let max = random.usize(1..8);
+                let received = raw.take(max).await;
+                let mut available = 0;
+                for (group, messages) in &mut model {
+                    let is_in_group = |one: &&Received| one.stored.message.group() == Some(group);
+                    let free =
+                        if held.iter().any(|one| is_in_group(&one)) { 0 } else { messages.len() };
+                    available += free;
+                    for (place, one) in received.iter().filter(is_in_group).enumerate() {
+                        assert!(place < free, "{group:?} is leased");
+                        let (id, deliveries) = &mut messages[place];
+                        *deliveries += 1;
+                        assert_eq!(
+                            (&one.stored.id, one.stored.deliveries),
+                            (&*id, Some(*deliveries))
+                        );
+                    }
+                }
+                assert_eq!(received.len(), max.min(available));
+                held.extend(received);
+            }
+            _ if held.is_empty() => {}
+            _ => {
+                let one = held.swap_remove(random.usize(..held.len()));
+                let messages = model.get_mut(one.stored.message.group().unwrap()).unwrap();
+                let place = messages.iter().position(|(id, _)| *id == one.stored.id).unwrap();
+                let action = match random.u8(..5) {
+                    0 => {
+                        held.push(one.clone());
+                        Action::Extend { by: HOUR + secs(random.u64(..100)) }
+                    }
+                    1 => {
+                        let counts = random.bool();
+                        messages[place].1 -= u32::from(!counts);
+                        Action::Release { after: Duration::ZERO, counts }
+                    }
+                    _ => {
+                        messages.remove(place);
+                        Action::Ack
+                    }
+                };
+                raw.settle(&one, action).await.unwrap();
+            }
+        }
+    }
+    assert_eq!(Peer::of(&cloud).await.keys_with(&name).await, ["bell", "meta"]);
+}
+
+#[tokio::test]
+async fn a_receive_stops_at_its_bytes() {
+    let (cloud, name) = (with_layout("native").await, unique());
+    let raw = Raw::create(&cloud, &name, None).await;
+    send(&cloud, &name, [10, 600, 600, 600, 5000].map(|size| vec![b'x'; size])).await;
+    for expected in [3, 2] {
+        let mut request = Receive::new(10, Duration::ZERO);
+        request.max_bytes = 1000;
+        assert_eq!(raw.subscription.receive(request).await.unwrap().len(), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_repeat_has_the_first_id_until_the_queue_is_deleted() {
+    let queue = with_layout("native").await.queue(unique());
+    let once = || ("a", SendOptions::new().deduplication_id("same"));
+    let ids: Vec<_> = queue.send_batch_with([once(), once()]).await.into_iter().flatten().collect();
+    queue.purge().await.unwrap();
+    assert_eq!([&ids[1], &queue.send_with("a", once().1).await.unwrap()], [&ids[0]; 2]);
+    assert_eq!(queue.stats().await.unwrap().total(), 0);
+
+    queue.delete().await.unwrap();
+    assert!(queue.send_with("a", once().1).await.unwrap() > ids[0]);
+    assert_eq!(queue.stats().await.unwrap().total(), 1);
+}
+
+#[tokio::test]
+async fn a_queue_that_is_created_anew_as_ordered_refuses_an_old_sender() {
+    let (cloud, name) = (with_layout("native").await, unique());
+    let old = Raw::create(&cloud, &name, None).await;
+    old.queue.delete().await.unwrap();
+    let spec = cloudbridge::driver::queue::QueueSpec::new(name).ordered(true);
+    cloud.drivers().queues().await.unwrap().create(&spec).await.unwrap();
+    let batch = [Message::from("a"), Message::from("b").with_group("g")].map(Outgoing::new);
+    let results = old.queue.send(batch.into()).await.unwrap();
+    assert_says(results[0].as_ref().unwrap_err(), &["needs a group"]);
+    assert_eq!(bodies(&old.take(2).await), ["b"]);
+}
+
+/// Without its signal, a receive would look again only after a second.
+#[tokio::test]
+async fn an_idle_listener_is_woken() {
+    for layout in ["native", "laravel", "list"] {
+        let (cloud, name) = (with_layout(layout).await, unique());
+        let (sender, mut arrivals) = tokio::sync::mpsc::unbounded_channel();
+        let handler = move || std::future::ready(sender.send(Instant::now()));
+        let running = listen(&cloud, &name, quick(), handler).await;
+        let mut waits = Vec::new();
+        for body in numbers(11) {
+            soon(async { while counts(&cloud, &name).await != [0; 4] {} }).await;
+            cloud.queue(&name).send(body).await.unwrap();
+            let sent_at = Instant::now();
+            waits.push(arrivals.recv().await.unwrap().saturating_duration_since(sent_at));
+        }
+        waits.sort_unstable();
+        assert!(waits[5] < millis(300), "{layout}: {waits:?}");
+        running.shutdown().await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn evicted_messages_are_reported_and_block_nothing() {
+    let (cloud, name, raw) = ordered(HOUR).await;
+    let peer = Peer::of(&cloud).await;
+    send(&cloud, &name, grouped("A1")).await;
+    let records: Vec<String> = peer.ask(&["KEYS", &format!("*{name}*records")]).await;
+    peer.tell(&["DEL", &records[0]]).await;
+    send(&cloud, &name, grouped("A2")).await;
+    let error = raw.subscription.receive(Receive::new(9, Duration::ZERO)).await.unwrap_err();
+    assert_says(error, &["has lost messages", "noeviction"]);
+    assert_eq!(bodies(&raw.take(9).await), ["A2"]);
+}
+
+#[tokio::test]
+async fn a_newer_layout_is_refused() {
+    let space = unique();
+    let cloud = builder().set("cloud.redis.namespace", &space).build().await.unwrap();
+    let peer = Peer::of(&cloud).await;
+    send(&cloud, "q", ["a"]).await;
+    peer.tell(&["HSET", &format!("{space}:queue:{{q}}:meta"), "version", "2"]).await;
+    peer.tell(&["SET", &format!("{space}:kv:{{cloud_bridge_kv}}:version"), "2"]).await;
+    for error in [cloud.queue("q").send("b").await.err(), cloud.kv().put("a", "b").await.err()] {
+        assert_eq!(error.as_ref().map(cloudbridge::Error::kind), Some(ErrorKind::Unsupported));
+        assert_says(error.unwrap(), &["newer CloudBridge"]);
+    }
+}
+
+#[tokio::test]
+async fn expired_entries_leave_nothing() {
+    let table = unique();
+    let cloud = builder().set("cloud.storage.tableName", &table).build().await.unwrap();
+    let (kv, peer) = (cloud.kv(), Peer::of(&cloud).await);
+    kv.put_with("brief", "1", PutOptions::new().ttl(millis(1))).await.unwrap();
+    soon(async {
+        while peer.keys_with(&table).await != ["version"] {
+            kv.put("other", "1").await.unwrap();
+            kv.delete("other").await.unwrap();
+        }
+    })
+    .await;
+    assert!(kv.list("").try_collect::<Vec<_>>().await.unwrap().is_empty());
+}
