@@ -24,27 +24,40 @@ pub(crate) fn text(value: &str) -> AMQPValue {
     AMQPValue::LongString(value.into())
 }
 
-/// By default there are none, since BabelQueue's SDKs fail on a queue that has any.
-pub(crate) fn arguments(kind: Option<QueueType>, is_ordered: bool) -> FieldTable {
+/// By default a queue has no arguments, since BabelQueue's SDKs fail on one that has any.
+pub(crate) async fn create(
+    link: &Link,
+    name: &str,
+    kind: Option<QueueType>,
+    is_ordered: bool,
+) -> Result<()> {
     let mut arguments = FieldTable::default();
     if let Some(kind) = kind {
         let name = if kind == QueueType::Quorum { "quorum" } else { "classic" };
         arguments.insert(QUEUE_TYPE.into(), text(name));
     }
-    if kind == Some(QueueType::Quorum) {
-        // At its limit the server would drop the message.
-        arguments.insert(DELIVERY_LIMIT.into(), AMQPValue::LongLongInt(-1));
-    }
     if is_ordered {
         arguments.insert(SINGLE_ACTIVE_CONSUMER.into(), true.into());
     }
-    arguments
+    // At its delivery limit a quorum queue drops a message. Where the server picks the type, only
+    // its refusal of this argument shows that it has picked the classic one.
+    if kind.map_or(is_ordered, |kind| kind == QueueType::Quorum) {
+        let mut unlimited = arguments.clone();
+        unlimited.insert(DELIVERY_LIMIT.into(), AMQPValue::LongLongInt(-1));
+        match link.declare_queue(name, unlimited).await {
+            Err(error) if kind.is_none() && error.kind() == ErrorKind::Conflict => {}
+            declared => return declared,
+        }
+    }
+    link.declare_queue(name, arguments).await
 }
 
 /// AMQP has no call that reads a queue's arguments. But a declaration that differs is refused with
 /// the first difference, and changes nothing, so each refusal teaches one argument.
 pub(crate) async fn find(link: &Link, name: &str, is_said_ordered: bool) -> Result<Declared> {
     let mut known = FieldTable::default();
+    // Left out, it would match a quorum queue where that type is the default, and teach nothing.
+    known.insert(QUEUE_TYPE.into(), text("classic"));
     if is_said_ordered {
         known.insert(SINGLE_ACTIVE_CONSUMER.into(), true.into());
     }

@@ -68,7 +68,6 @@ impl Ladder {
                 error.context("cannot declare the queues in which delayed messages wait")
             })?;
             *declared += 1;
-            *lock(&self.seen) = None;
         }
         Ok(())
     }
@@ -108,35 +107,35 @@ impl Ladder {
         .await
     }
 
-    /// The messages of each level that exists, of the lowest `levels`.
-    async fn counts(&self, levels: u32) -> Result<Vec<u64>> {
-        let mut counts = Vec::new();
-        for level in 0..levels {
-            let count = if_found(self.server.consuming.count(&self.level(level)).await)?;
-            let Some(count) = count else {
-                *lock(&self.seen) = Some((level, Instant::now()));
-                break;
-            };
-            counts.push(count);
+    async fn height(&self) -> Result<u32> {
+        let (link, mut height) = (&self.server.consuming, 0);
+        while height < LEVELS && if_found(link.count(&self.level(height)).await)?.is_some() {
+            height += 1;
         }
-        Ok(counts)
+        *lock(&self.seen) = Some((height, Instant::now()));
+        Ok(height)
     }
 
-    /// `None` if nothing was ever delayed.
-    pub(crate) async fn count(&self) -> Result<Option<u64>> {
+    /// In the order in which messages pass them.
+    fn downwards(&self, height: u32) -> impl Iterator<Item = String> {
+        (0..height).rev().map(|level| self.level(level))
+    }
+
+    pub(crate) async fn count(&self) -> Result<u64> {
         let seen = lock(&self.seen).filter(|(_, at)| at.elapsed() < HEIGHT_LASTS);
-        let counts = self.counts(seen.map_or(LEVELS, |(height, _)| height)).await?;
-        Ok(counts.into_iter().reduce(|sum, count| sum + count))
-    }
-
-    /// The levels that exist, in the order in which messages pass them.
-    async fn downwards(&self) -> Result<Vec<String>> {
-        let height = self.counts(LEVELS).await?.len() as u32;
-        Ok((0..height).rev().map(|level| self.level(level)).collect())
+        let height = match seen {
+            Some((height, _)) => height.max(*self.declared.lock().await),
+            None => self.height().await?,
+        };
+        let mut count = 0;
+        for name in self.downwards(height) {
+            count += if_found(self.server.consuming.count(&name).await)?.unwrap_or(0);
+        }
+        Ok(count)
     }
 
     pub(crate) async fn purge(&self) -> Result<()> {
-        for name in self.downwards().await? {
+        for name in self.downwards(self.height().await?) {
             self.server.consuming.purge(&name).await?;
         }
         Ok(())
@@ -145,7 +144,7 @@ impl Ladder {
     pub(crate) async fn delete(&self) -> Result<()> {
         let (link, mut declared) = (&self.server.consuming, self.declared.lock().await);
         *declared = 0;
-        for name in self.downwards().await? {
+        for name in self.downwards(self.height().await?) {
             let exchange = name.as_str().into();
             link.call(|on| async move { on.exchange_delete(exchange, Default::default()).await })
                 .await?;

@@ -54,8 +54,8 @@ impl QueueDriver for Driver {
         if if_found(target.ready().await)?.is_some() {
             return Ok(());
         }
-        let arguments = declaration::arguments(self.server.config.queue_type, spec.ordered);
-        match self.server.consuming.declare_queue(&target.name, arguments).await {
+        let Server { consuming, config, .. } = &*self.server;
+        match declaration::create(consuming, &target.name, config.queue_type, spec.ordered).await {
             // Someone else may have been first, with other arguments.
             Err(error) if error.kind() == ErrorKind::Conflict => {
                 if_found(target.ready().await)?.map(drop).ok_or(error)

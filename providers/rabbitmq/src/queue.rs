@@ -29,7 +29,7 @@ impl OpenQueue {
         // In the order in which messages move, so that one on its way is seldom missed.
         stats.delayed = match &target.ladder {
             _ if self.capabilities.ordering.is_supported() => None,
-            Some(ladder) => Some(ladder.count().await?.unwrap_or(0)),
+            Some(ladder) => Some(ladder.count().await?),
             None => Some(0),
         };
         stats.ready = Some(target.ready().await? + target.held.load(Ordering::Relaxed));

@@ -2,26 +2,13 @@
 
 use cloudbridge::rabbitmq::{RabbitMqProvider, lapin};
 use cloudbridge::{Cloud, CloudBuilder, ErrorKind, SendOptions};
-use serde_json::{Value, json};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use serde_json::json;
 
-use super::{at, created, port, rabbitmq, url};
+use super::{at, created, port, put, rabbitmq, url};
 use crate::support::{Log, assert_says, grouped, listen, secs, send};
 use crate::testbed::{self, finish, quick, unique};
 
 const PASSWORD: &str = "p@ss/word";
-
-async fn put(path: &str, body: Value) {
-    let mut socket = tokio::net::TcpStream::connect(("127.0.0.1", port() + 4)).await.unwrap();
-    let (body, guest) = (body.to_string(), "authorization: Basic Z3Vlc3Q6Z3Vlc3Q=");
-    let length = body.len();
-    let request =
-        format!("PUT /api/{path} HTTP/1.0\r\n{guest}\r\ncontent-length: {length}\r\n\r\n");
-    socket.write_all((request + &body).as_bytes()).await.unwrap();
-    let mut reply = String::new();
-    socket.read_to_string(&mut reply).await.unwrap();
-    assert!(reply.contains(" 201 "), "{reply}");
-}
 
 async fn user(configure: &str, write: &str, read: &str) -> CloudBuilder {
     let name = unique();

@@ -5,7 +5,9 @@ use cloudbridge::rabbitmq::lapin::BasicProperties;
 use cloudbridge::rabbitmq::lapin::types::AMQPValue;
 use cloudbridge::{ErrorKind, Message, Support};
 
-use super::{Native, created, rabbitmq, subscribe, table, take_one, text};
+use serde_json::json;
+
+use super::{Native, at, created, port, put, rabbitmq, subscribe, table, take_one, text, url};
 use crate::support::{Log, assert_says, listen, numbers, secs};
 use crate::testbed::{finish, quick, unique};
 
@@ -33,6 +35,23 @@ async fn order_is_found_from_the_declaration_whatever_else_it_has() {
         cloud.queue(format!("{plain}.fifo")).send(Message::from("x").with_group("g")).await;
     assert_says(refused.unwrap_err(), &["cannot keep order"]);
     native.declare(&plain, &others).await;
+}
+
+#[tokio::test]
+async fn where_quorum_is_the_default_an_ordered_queue_gets_no_delivery_limit() {
+    let host = unique();
+    put(&format!("vhosts/{host}"), json!({ "default_queue_type": "quorum" })).await;
+    let (cloud, ours) = created(at(&url(port()).replace("%2F", &host)), ".fifo").await;
+    assert_eq!(ours.capabilities().await.unwrap().limits.delivery_limit, None);
+    Native::of(&cloud).await.declare("theirs", &[ONE_CONSUMER]).await;
+    assert_eq!(cloud.queue("theirs").capabilities().await.unwrap().limits.delivery_limit, Some(20));
+
+    ours.send("kept").await.unwrap();
+    for _ in 0..25 {
+        let subscription = subscribe(&cloud, ours.name()).await;
+        take_one(&*subscription).await;
+        subscription.close().await.unwrap();
+    }
 }
 
 #[tokio::test]

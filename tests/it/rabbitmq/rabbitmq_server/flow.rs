@@ -2,19 +2,19 @@
 
 use std::sync::Arc;
 
-use cloudbridge::CancellationToken;
 use cloudbridge::driver::queue::{Action, Settlement};
+use cloudbridge::listener::Delivery;
 use tokio::sync::Semaphore;
 
 use super::{Native, created, rabbitmq, subscribe, take_one, until};
-use crate::support::{Log, listen, numbers, send};
-use crate::testbed::{quick, soon};
+use crate::support::{Log, listen, numbers, secs, send};
+use crate::testbed::{finish, quick, soon};
 
 #[tokio::test]
 async fn a_busy_listener_prefetches_nothing() {
     let ((cloud, queue), log) = (created(rabbitmq(), "").await, Log::new());
     send(&cloud, queue.name(), numbers(50)).await;
-    let handler = log.taking(std::time::Duration::from_secs(3600));
+    let handler = log.taking(secs(3600));
     let _running = listen(&cloud, queue.name(), quick().concurrency(3), handler).await;
     soon(log.reaches(3)).await;
     assert_eq!(Native::new().await.ready(queue.name()).await, 47);
@@ -26,7 +26,7 @@ async fn a_listener_that_stalls_gives_its_prefetch_back_uncounted() {
     send(&cloud, queue.name(), numbers(6000)).await;
     let (passes, first_attempts) = (Arc::new(Semaphore::new(4000)), Arc::new(Semaphore::new(0)));
     let (gate, counted) = (passes.clone(), first_attempts.clone());
-    let handler = move |it: cloudbridge::listener::Delivery, _: CancellationToken| {
+    let handler = move |it: Delivery| {
         let (gate, counted) = (gate.clone(), counted.clone());
         async move {
             gate.acquire().await.unwrap().forget();
@@ -38,7 +38,7 @@ async fn a_listener_that_stalls_gives_its_prefetch_back_uncounted() {
     until(|| async { passes.available_permits() == 0 && native.ready(queue.name()).await >= 1896 })
         .await;
     passes.add_permits(6000);
-    crate::testbed::finish(&running).await;
+    finish(&running).await;
     assert_eq!((first_attempts.available_permits(), passes.available_permits()), (6000, 4000));
 }
 

@@ -16,6 +16,8 @@ use cloudbridge::rabbitmq::lapin::types::{AMQPValue, FieldTable};
 use cloudbridge::rabbitmq::lapin::{BasicProperties, Channel};
 use cloudbridge::{Cloud, CloudBuilder, QueueClient};
 use cloudbridge_conformance::Suite;
+use serde_json::Value;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::at;
 use crate::support::{millis, secs};
@@ -39,6 +41,19 @@ async fn created(builder: CloudBuilder, ending: &str) -> (Cloud, QueueClient) {
     let queue = cloud.queue(unique() + ending);
     queue.create().await.unwrap();
     (cloud, queue)
+}
+
+/// Makes something through the management API.
+async fn put(path: &str, body: Value) {
+    let mut socket = tokio::net::TcpStream::connect(("127.0.0.1", port() + 4)).await.unwrap();
+    let (body, guest) = (body.to_string(), "authorization: Basic Z3Vlc3Q6Z3Vlc3Q=");
+    let length = body.len();
+    let request =
+        format!("PUT /api/{path} HTTP/1.0\r\n{guest}\r\ncontent-length: {length}\r\n\r\n");
+    socket.write_all((request + &body).as_bytes()).await.unwrap();
+    let mut reply = String::new();
+    socket.read_to_string(&mut reply).await.unwrap();
+    assert!(reply.contains(" 201 "), "{reply}");
 }
 
 async fn until<F: Future<Output = bool>>(holds: impl Fn() -> F) {
@@ -77,7 +92,10 @@ struct Native(Channel);
 
 impl Native {
     async fn new() -> Self {
-        let cloud = rabbitmq().build().await.unwrap();
+        Self::of(&rabbitmq().build().await.unwrap()).await
+    }
+
+    async fn of(cloud: &Cloud) -> Self {
         let connection = cloud.connection::<RabbitMqConnection>(None).unwrap();
         Self(connection.amqp().await.unwrap().create_channel().await.unwrap())
     }
@@ -128,7 +146,6 @@ async fn conforms(builder: CloudBuilder) {
         "leases/an_extension_moves_the_deadline",
     ];
     assert_eq!(skipped, lacking);
-    println!("{report}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -21,7 +21,7 @@ async fn a_cut_connection_cancels_the_handler_and_the_message_returns() {
             }
         }
     };
-    let running = listen(&cloud, queue.name(), quick(), handler).await;
+    let running = listen(&cloud, queue.name(), quick().poll_timeout(secs(1)), handler).await;
     queue.send("x").await.unwrap();
     soon(log.reaches(1)).await;
     cable.cut();
@@ -76,8 +76,13 @@ async fn no_message_or_retry_is_lost_to_repeated_cuts() {
         }
     };
     let cloud = at(&url(cable.port)).build().await.unwrap();
-    let running =
-        listen(&cloud, queue.name(), quick().concurrency(8).max_attempts(9), handler).await;
+    let running = listen(
+        &cloud,
+        queue.name(),
+        quick().poll_timeout(secs(1)).concurrency(8).max_attempts(9),
+        handler,
+    )
+    .await;
     for count in [300, 800, 1400] {
         until(|| async { done.lock().unwrap().len() >= count }).await;
         cable.cut();
