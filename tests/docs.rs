@@ -14,4 +14,5 @@
 #[doc = include_str!("../docs/providers/gcp.md")]
 #[doc = include_str!("../docs/providers/oci.md")]
 #[doc = include_str!("../docs/providers/postgres.md")]
+#[doc = include_str!("../docs/providers/rabbitmq.md")]
 struct Manual;
