@@ -15,4 +15,5 @@
 #[doc = include_str!("../docs/providers/oci.md")]
 #[doc = include_str!("../docs/providers/postgres.md")]
 #[doc = include_str!("../docs/providers/rabbitmq.md")]
+#[doc = include_str!("../docs/providers/redis.md")]
 struct Manual;

@@ -19,7 +19,8 @@ def main(program: str, port: int, data: Path, authority: Path) -> None:
         tls-port {port + 1}
         tls-cert-file "{certificate}"
         tls-key-file "{key}"
-        tls-auth-clients no
+        tls-ca-cert-file "{authority}"
+        tls-auth-clients optional
         user secure on ">p@ss word" ~* &* +@all
         dir "{data}"
         save ""

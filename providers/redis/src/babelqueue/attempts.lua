@@ -20,7 +20,9 @@ local function find_attempts(json)
       at = string_end(json, start)
       if depth == 1 then
         local first, after = json:match('^%s*:%s*()[-+.%w]+()', at + 1)
-        if first and cjson.decode(json:sub(start, at)) == 'attempts' then from, to = first, after end
+        if first and cjson.decode(json:sub(start, at)) == 'attempts' then
+          from, to = first, after
+        end
       end
     else
       depth = depth + ((mark == '{' or mark == '[') and 1 or -1)

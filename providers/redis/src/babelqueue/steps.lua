@@ -54,7 +54,8 @@ function steps.receive()
       deadline = math.min(deadline, math.ceil(first))
     end
   end
-  return { values, handles, attempts, deadline < 2 ^ 40 and math.max(deadline * 1000 - now_ms, 0) or -1 }
+  local time_left = deadline < 2 ^ 40 and math.max(deadline * 1000 - now_ms, 0) or -1
+  return { values, handles, attempts, time_left }
 end
 
 -- ARGV: for each entry its action, its handle, a number and a value. Returns for each -1 if the

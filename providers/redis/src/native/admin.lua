@@ -11,22 +11,34 @@ function steps.count()
   return { math.max(call('HLEN', RECORDS) - leased - delayed, 0), leased, delayed }
 end
 
--- Returns the ids, records and deliveries of a page, and whether more may follow.
+-- Returns the ids, records and deliveries of a page, and the id after which more may follow.
 function steps.peek(after, max, max_bytes)
-  local ids = call('ZRANGEBYLEX', IDS, '(' .. after, '+', 'LIMIT', 0, max)
-  if #ids == 0 then return { {}, {}, {}, 0 } end
-  local records, counts = read(ids, tonumber(max_bytes)), counts_of(ids)
-  local dues, deliveries = call('ZMSCORE', DUE, unpack(ids)), {}
-  for index = 1, #records do
-    deliveries[index] = (tonumber(counts[index]) or 0) + (dues[index] and 0 or 1)
+  local most_blocks, candidates = math.floor(max / 100), {}
+  local start = '[' .. format('%016d', after + 1):sub(1, 14)
+  local blocks = call('ZRANGEBYLEX', BLOCKS, start, '+', 'LIMIT', 0, most_blocks)
+  for _, block in ipairs(blocks) do
+    for id = math.max(block * 100, after + 1), block * 100 + 99 do
+      push(candidates, format('%d', id))
+    end
   end
-  local has_more = #records < #ids or #ids == tonumber(max)
-  return { { unpack(ids, 1, #records) }, records, deliveries, has_more and 1 or 0 }
+
+  local found, ids, records = read(candidates, tonumber(max_bytes)), {}, {}
+  for index, record in ipairs(found) do
+    if record then ids[#ids + 1], records[#records + 1] = candidates[index], record end
+  end
+  local counts, deliveries = counts_of(ids), {}
+  for index, id in ipairs(ids) do
+    -- What waits in a run is past the furthest id that was ever leased.
+    local is_leased = (ordered or tonumber(id) <= furthest) and not call('ZSCORE', DUE, id)
+    deliveries[index] = (tonumber(counts[index]) or 0) + (is_leased and 1 or 0)
+  end
+  local has_more = #found < #candidates or #blocks == most_blocks
+  return { ids, records, deliveries, has_more and candidates[#found] }
 end
 
 -- UNLINK frees the memory on another thread.
 function steps.purge()
-  call('UNLINK', RECORDS, IDS, DUE, LEASES, COUNTS, GROUPS, MEMBERS, HOLDS)
+  call('UNLINK', RECORDS, BLOCKS, SIZES, DUE, LEASES, COUNTS, GROUPS, MEMBERS, HOLDS)
 end
 
 function steps.delete()

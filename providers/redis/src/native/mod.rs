@@ -24,8 +24,10 @@ static SEND: Script = script!("queue.lua", "send.lua");
 static ADMIN: Script = script!("queue.lua", "admin.lua");
 
 /// In the order in which `queue.lua` names them.
-const KEYS: [&str; 10] =
-    ["meta", "records", "ids", "due", "leases", "counts", "groups", "members", "holds", "bell"];
+const KEYS: [&str; 11] = [
+    "meta", "records", "blocks", "sizes", "due", "leases", "counts", "groups", "members", "holds",
+    "bell",
+];
 
 #[derive(Clone)]
 pub(crate) struct Address {
@@ -151,17 +153,11 @@ impl Queue for NativeQueue {
     async fn peek(&self, from: Option<Cursor>) -> Result<Page<Stored>> {
         let mut call = self.address.admin("peek");
         call.arg(store::peek_position(from)?).arg(PAGE_ITEMS).arg(PAGE_BYTES);
-        let (ids, records, deliveries, has_more): (
-            Vec<String>,
-            Vec<Option<Bytes>>,
-            Vec<u32>,
-            bool,
-        ) = call.run(self.address.line()).await?;
-        let next = ids.last().filter(|_| has_more).map(Cursor::new);
+        let (ids, records, deliveries, last): (Vec<String>, Vec<Bytes>, Vec<u32>, Option<String>) =
+            call.run(self.address.line()).await?;
         let found = ids.into_iter().zip(records).zip(deliveries);
-        let items =
-            found.filter_map(|((id, record), count)| Some(record::decode(id, &record?, count)));
-        Ok(Page::new(items.collect::<Result<_>>()?, next))
+        let items = found.map(|((id, record), count)| record::decode(id, &record, count));
+        Ok(Page::new(items.collect::<Result<_>>()?, last.map(Cursor::new)))
     }
 
     async fn purge(&self) -> Result<()> {

@@ -3,13 +3,14 @@
 -- A full server refuses a script whose first write can add data. So a send starts with such a
 -- write, and a receive or a settlement starts with a removal.
 local call, format = redis.call, string.format
-local META, RECORDS, IDS, DUE, LEASES, COUNTS, GROUPS, MEMBERS, HOLDS, BELL = unpack(KEYS, 1, 10)
+local META, RECORDS, BLOCKS, SIZES, DUE, LEASES, COUNTS, GROUPS, MEMBERS, HOLDS, BELL =
+  unpack(KEYS, 1, 11)
 
-local version, ordered, born, last, largest =
-  unpack(call('HMGET', META, 'version', 'ordered', 'born', 'last', 'largest'))
+local version, ordered, born, last, furthest, largest =
+  unpack(call('HMGET', META, 'version', 'ordered', 'born', 'last', 'furthest', 'largest'))
 if not version then return redis.error_reply('NOQUEUE no such queue') end
 if version ~= '1' then return redis.error_reply('NEWER layout version ' .. version) end
-ordered, largest = ordered == '1', tonumber(largest) or 1
+ordered, furthest, largest = ordered == '1', tonumber(furthest) or 0, tonumber(largest) or 1
 
 local time = call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
@@ -51,9 +52,28 @@ local function counts_of(ids)
   return call('HMGET', COUNTS, unpack(ids))
 end
 
+-- A peek finds messages by the blocks of 100 ids that have any. That is far cheaper to keep than
+-- an index of all ids.
+local function tally(ids, change)
+  local changes = {}
+  for _, id in ipairs(ids) do
+    local block = id:sub(1, 14)
+    changes[block] = (changes[block] or 0) + change
+  end
+  for block, sum in pairs(changes) do
+    local size = call('HINCRBY', SIZES, block, sum)
+    if size <= 0 then
+      call('HDEL', SIZES, block)
+      call('ZREM', BLOCKS, block)
+    elseif size == sum then
+      call('ZADD', BLOCKS, '0', block)
+    end
+  end
+end
+
 local function forget(ids)
   apply('HDEL', RECORDS, ids)
-  apply('ZREM', IDS, ids)
+  tally(ids, -1)
   if call('EXISTS', COUNTS) == 1 then apply('HDEL', COUNTS, ids) end
 end
 

@@ -35,22 +35,23 @@ local function choose_from(groups)
   local ids, owners, depth = {}, {}, 0
   while #groups > 0 and #ids < max and depth < max_per_group do
     local share = math.min(math.ceil((max - #ids) / #groups), max_per_group - depth)
-    local runs, candidates = {}, {}
+    local rows, candidates = {}, {}
     for index, group in ipairs(groups) do
-      local run = call('ZRANGEBYLEX', MEMBERS, '[' .. group, '(' .. group .. '~', 'LIMIT', depth, share)
-      runs[index] = { before = #candidates, length = #run }
-      for _, member in ipairs(run) do push(candidates, member:sub(-16)) end
+      local from, to = '[' .. group, '(' .. group .. '~'
+      local row = call('ZRANGEBYLEX', MEMBERS, from, to, 'LIMIT', depth, share)
+      rows[index] = { before = #candidates, length = #row }
+      for _, member in ipairs(row) do push(candidates, member:sub(-16)) end
     end
     if #candidates == 0 then break end
 
     local dues, going_on = call('ZMSCORE', DUE, unpack(candidates)), {}
     for round = 1, share do
-      for index, run in ipairs(runs) do
-        if round <= run.length and #ids < max then
-          if (tonumber(dues[run.before + round]) or 0) > now then
-            run.length = 0
+      for index, row in ipairs(rows) do
+        if round <= row.length and #ids < max then
+          if (tonumber(dues[row.before + round]) or 0) > now then
+            row.length = 0
           else
-            push(ids, candidates[run.before + round])
+            push(ids, candidates[row.before + round])
             push(owners, groups[index])
             if round == share then push(going_on, groups[index]) end
           end
@@ -62,14 +63,48 @@ local function choose_from(groups)
   return ids, owners
 end
 
-local ids, owners, groups
+-- A member of DUE is an id, or a run: its first id and its last.
+local function bounds(member)
+  return tonumber(member:sub(1, 16)), tonumber(member:sub(-16))
+end
+
+local function ids_in(members)
+  local ids, count = {}, 0
+  for _, member in ipairs(members) do
+    local first, final = bounds(member)
+    for id = first, math.min(final, first + max - count - 1) do
+      count = count + 1
+      ids[count] = format('%d', id)
+    end
+    if count == max then break end
+  end
+  return ids
+end
+
+-- Takes the first `count` ids of these members, which are the first of DUE, off it.
+local function take_off(members, count)
+  for rank, member in ipairs(members) do
+    local first, final = bounds(member)
+    local taken = math.min(final - first + 1, count)
+    count, furthest = count - taken, math.max(furthest, first + taken - 1)
+    if count == 0 then
+      local due = first + taken <= final and call('ZSCORE', DUE, member)
+      call('ZREMRANGEBYRANK', DUE, 0, rank - 1)
+      if due then call('ZADD', DUE, due, format('%d%d', first + taken, final)) end
+      return call('HSET', META, 'furthest', format('%d', furthest))
+    end
+  end
+end
+
+local ids, owners, groups, members
 if ordered then
   groups = reached(GROUPS, max)
   take_back_groups(groups)
   ids, owners = choose_from(groups)
 else
   take_back(reached(LEASES, max))
-  ids = reached(DUE, max)
+  members = reached(DUE, max)
+  ids = ids_in(members)
 end
 
 if #ids == 0 then
@@ -78,23 +113,26 @@ if #ids == 0 then
   for _, key in ipairs(ordered and { GROUPS } or { DUE, LEASES }) do
     soonest = math.min(soonest, tonumber(call('ZRANGE', key, 0, 0, 'WITHSCORES')[2]) or soonest)
   end
+  local wait = soonest == math.huge and -1 or math.max(soonest - now, 0)
   local rung = call('XREVRANGE', BELL, '+', '-', 'COUNT', 1)[1]
-  return { '', {}, {}, soonest == math.huge and -1 or math.max(soonest - now, 0), rung and rung[1] or '0' }
+  return { '', {}, {}, wait, rung and rung[1] or '0' }
 end
 
-local records, leases, missing = read(ids, max_bytes), {}, {}
+local records, leases, is_damaged = read(ids, max_bytes), {}, false
 for index = #ids, #records + 1, -1 do ids[index] = nil end
 for index, id in ipairs(ids) do
   leases[2 * index - 1] = deadline
   leases[2 * index] = ordered and id .. token .. owners[index] or id .. token
-  if not records[index] then
-    push(missing, id)
-    if ordered then call('ZREM', MEMBERS, owners[index] .. id) end
-  end
+  is_damaged = is_damaged or not records[index]
 end
+if ordered then apply('ZREM', DUE, ids) else take_off(members, #ids) end
 
-if #missing > 0 then
-  apply('ZREM', DUE, missing)
+if is_damaged then
+  local missing = {}
+  for index, id in ipairs(ids) do
+    if records[index] then call('ZADD', DUE, 0, id) else push(missing, id) end
+    if ordered and not records[index] then call('ZREM', MEMBERS, owners[index] .. id) end
+  end
   forget(missing)
   if ordered then offer_again(groups) end
   return redis.error_reply('EVICTED ' .. #missing .. ' messages have no record')
@@ -106,11 +144,8 @@ if ordered then
     push(holds, '0', hold_of(leases[2 * index], deadline))
     push(offers, deadline, owners[index])
   end
-  apply('ZREM', DUE, ids)
   apply('ZADD', HOLDS, holds)
   apply('ZADD', GROUPS, offers)
-else
-  call('ZREMRANGEBYRANK', DUE, 0, #ids - 1)
 end
 apply('ZADD', LEASES, leases)
 return { table.concat(ids), records, counts_of(ids), -1, '' }

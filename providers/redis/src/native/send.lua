@@ -12,7 +12,14 @@ if call('EXISTS', RECORDS) == 0 then largest = 1 end
 last = tonumber(last)
 
 local results, records, ids, dues, members, offers, claims = {}, {}, {}, {}, {}, {}, {}
-local size = 0
+
+-- Consecutive messages that are due now share one member of DUE: their first id and their last.
+local run_start
+local function end_run(run_end)
+  if run_start then push(dues, now_text, run_start .. run_end) end
+  run_start = nil
+end
+
 for number = 1, count do
   local at, first, key = options[number], nil, nil
   if at and ARGV[at + 3] ~= '0' then
@@ -22,13 +29,18 @@ for number = 1, count do
   if first and first > tonumber(born) then
     results[number] = first
   else
-    last, size = last + 1, size + 2
-    local id, record = format('%d', last), ARGV[number + 3]
-    local due = at and ARGV[at + 1] ~= '0' and format('%d', now + ARGV[at + 1]) or now_text
-    results[number] = last
-    records[size - 1], records[size] = id, record
-    ids[size - 1], ids[size] = '0', id
-    dues[size - 1], dues[size] = due, id
+    last = last + 1
+    local id, record, place = format('%d', last), ARGV[number + 3], #ids + 1
+    local is_delayed = at and ARGV[at + 1] ~= '0'
+    local due = is_delayed and format('%d', now + ARGV[at + 1]) or now_text
+    results[number], ids[place] = last, id
+    records[2 * place - 1], records[2 * place] = id, record
+    if ordered or is_delayed then
+      end_run(ids[place - 1])
+      push(dues, due, id)
+    else
+      run_start = run_start or id
+    end
     if #record > largest then largest = #record end
     if key then claims[key] = last end
     if ordered then
@@ -37,11 +49,12 @@ for number = 1, count do
     end
   end
 end
-if size == 0 then return results end
+if #ids == 0 then return results end
+end_run(ids[#ids])
 
 call('HSET', META, 'last', format('%d', last), 'largest', largest)
 apply('HSET', RECORDS, records)
-apply('ZADD', IDS, ids)
+tally(ids, 1)
 apply('ZADD', DUE, dues)
 for key, id in pairs(claims) do call('SET', key, format('%d', id), 'PX', window) end
 if ordered then

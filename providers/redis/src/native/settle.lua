@@ -7,6 +7,21 @@
 local actions = ARGV[1]
 local count = #actions
 local deadlines = call('ZMSCORE', LEASES, unpack(ARGV, 2, count + 1))
+
+-- The usual call only acknowledges, and every lease holds. It needs none of the bookkeeping below.
+if not ordered and not actions:find('[^a]') then
+  local ids = {}
+  for number = 1, count do
+    if not deadlines[number] then break end
+    ids[number] = ARGV[number + 1]:sub(1, 16)
+  end
+  -- Fewer are removed if a lease is there twice.
+  if #ids == count and call('ZREM', LEASES, unpack(ARGV, 2, count + 1)) == count then
+    forget(ids)
+    return {}
+  end
+end
+
 local ACK, EXTEND, UNCOUNTED, REPLACE = ('aeup'):byte(1, 4)
 
 local taken = count + 1

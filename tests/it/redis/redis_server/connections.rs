@@ -1,10 +1,12 @@
+use std::path::Path;
 use std::process::Stdio;
 
-use cloudbridge::driver::queue::Action;
+use cloudbridge::driver::queue::{Action, Receive};
 use cloudbridge::redis::{RedisProvider, redis};
 use cloudbridge::{Cloud, CloudBuilder, ErrorKind};
+use futures_util::StreamExt;
 use tokio::net::TcpListener;
-use tokio::process::Command;
+use tokio::process::{Child, Command};
 
 use crate::redis::{Peer, Raw, at, url_of};
 use crate::support::{Log, assert_says, listen, millis};
@@ -36,6 +38,47 @@ async fn tls_needs_the_authority_and_the_password() {
         assert_says(&error, &[says]);
         assert!(!format!("{error:#} {error:?}").contains("hunter2"));
     }
+}
+
+#[tokio::test]
+async fn the_guides_acl_is_enough() {
+    let (user, peer) = (unique(), Peer::of(&super::with_layout("native").await).await);
+    let guide = include_str!("../../../../docs/providers/redis.md");
+    let rule = guide.lines().find(|line| line.starts_with("ACL SETUSER")).unwrap();
+    peer.tell(&rule.replace("orders", &user).split(' ').collect::<Vec<_>>()).await;
+
+    let login = at(&url_of("redis_server")).set("cloud.redis.username", &user);
+    let login = login.set("cloud.redis.password", "PASSWORD");
+    let cloud = login.set("cloud.redis.namespace", "cloudbridge").build().await.unwrap();
+    let (name, kv) = (unique() + ".fifo", cloud.kv());
+    let raw = Raw::create(&cloud, &name, None).await;
+    assert!(raw.subscription.receive(Receive::new(1, millis(50))).await.unwrap().is_empty());
+    cloud.queue(&name).send("a").await.unwrap();
+    raw.settle(&raw.take(1).await[0], Action::Ack).await.unwrap();
+    kv.put(&name, "1").await.unwrap();
+    assert_eq!(kv.list(&name).next().await.unwrap().unwrap().value, "1");
+
+    peer.tell(&["ACL", "SETUSER", &user, "-time"]).await;
+    let error = cloud.queue(&name).send("b").await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unauthorized, "{error:#}");
+}
+
+#[tokio::test]
+async fn a_client_certificate_is_shown() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = |name: &str| folder.path().join(name).display().to_string();
+    let mut openssl = Command::new("openssl");
+    openssl.args("req -x509 -subj /CN=stranger -newkey rsa:2048 -nodes".split(' '));
+    openssl.args(["-keyout", &file("me.key"), "-out", &file("me.pem")]);
+    assert!(openssl.output().await.unwrap().status.success());
+
+    // The server takes a client without a certificate, but not one with a stranger's.
+    let trusting =
+        || secure("p@ss word").set("cloud.redis.caFile", testbed::authority("redis_server"));
+    trusting().build().await.unwrap().kv().get("a").await.unwrap();
+    let cloud = trusting().set("cloud.redis.certFile", file("me.pem"));
+    let cloud = cloud.set("cloud.redis.keyFile", file("me.key")).build().await.unwrap();
+    cloud.kv().get("a").await.unwrap_err();
 }
 
 #[tokio::test]
@@ -98,24 +141,45 @@ async fn a_silent_server_times_out() {
     assert_says(error, &["timeoutMs"]);
 }
 
+/// A server for one test, with no durability, and its URL.
 #[cfg(unix)]
-#[tokio::test]
-async fn a_full_server_refuses_sends_and_can_be_drained() {
-    let folder = tempfile::tempdir().unwrap();
-    let socket = folder.path().join("redis.sock");
+async fn own_server(folder: &Path, policy: &str) -> (Child, String) {
+    let socket = folder.join("redis.sock");
     let mut server = Command::new(testbed::folder("redis_server").join("bin/redis-server"));
-    server.args(["--port", "0", "--save", "", "--unixsocket"]).arg(&socket);
-    let _server = server.stdout(Stdio::null()).kill_on_drop(true).spawn().unwrap();
+    server.args(["--port", "0", "--save", "", "--maxmemory-policy", policy, "--unixsocket"]);
+    let server = server.arg(&socket).stdout(Stdio::null()).kill_on_drop(true).spawn().unwrap();
     soon(async {
         while tokio::net::UnixStream::connect(&socket).await.is_err() {
             tokio::time::sleep(millis(10)).await;
         }
     })
     .await;
+    (server, format!("redis+unix://{}", socket.display()))
+}
 
+#[cfg(unix)]
+#[tokio::test]
+async fn only_a_server_that_can_lose_messages_is_warned_of() {
+    let folder = tempfile::tempdir().unwrap();
+    let (_server, url) = own_server(folder.path(), "allkeys-lru").await;
+    let log = folder.path().join("log");
+    let logger = tracing_subscriber::fmt().with_writer(std::fs::File::create(&log).unwrap());
+    let _logging = tracing::subscriber::set_default(logger.finish());
+    let logged_after = async |url: &str| {
+        at(url).build().await.unwrap().queue_names().await.unwrap();
+        std::fs::read_to_string(&log).unwrap()
+    };
+    assert!(!logged_after(&url_of("redis_server")).await.contains("WARN"));
+    assert_says(logged_after(&url).await, &["appendonly yes", "maxmemory-policy noeviction"]);
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_full_server_refuses_sends_and_can_be_drained() {
+    let folder = tempfile::tempdir().unwrap();
+    let (_server, url) = own_server(folder.path(), "noeviction").await;
     for (layout, name) in [("native", "a"), ("native", "b.fifo"), ("laravel", "c"), ("list", "d")] {
-        let cloud = at(&format!("redis+unix://{}", socket.display()));
-        let cloud = cloud.set("cloud.redis.layout", layout).build().await.unwrap();
+        let cloud = at(&url).set("cloud.redis.layout", layout).build().await.unwrap();
         let (raw, peer) = (Raw::create(&cloud, name, None).await, Peer::of(&cloud).await);
         cloud.queue(name).send("kept").await.unwrap();
 

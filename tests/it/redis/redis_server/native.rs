@@ -2,7 +2,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use cloudbridge::ErrorKind;
-use cloudbridge::driver::queue::{Action, Outgoing, Receive, Received};
+use cloudbridge::driver::queue::{Action, Outgoing, Receive, Received, Settlement};
 use cloudbridge::prelude::*;
 use futures_util::TryStreamExt;
 use tokio::time::Instant;
@@ -18,6 +18,12 @@ async fn ordered(lease: Duration) -> (Cloud, String, Raw) {
     let (cloud, name) = (with_layout("native").await, unique() + ".fifo");
     let raw = Raw::create(&cloud, &name, Some(lease)).await;
     (cloud, name, raw)
+}
+
+/// With groups only if the queue is ordered.
+fn fitted(queue: &str, bodies: &str) -> Vec<Message> {
+    let fit = |one: Message| if queue.ends_with(".fifo") { one } else { one.without_group() };
+    grouped(bodies).into_iter().map(fit).collect()
 }
 
 async fn leases_end(raw: &Raw) {
@@ -44,9 +50,7 @@ async fn a_receipt_is_good_until_its_message_is_delivered_again() {
     for ending in ["", ".fifo"] {
         let (cloud, name) = (with_layout("native").await, unique() + ending);
         let raw = Raw::create(&cloud, &name, Some(millis(1))).await;
-        let fit =
-            |message: Message| if ending.is_empty() { message.without_group() } else { message };
-        send(&cloud, &name, grouped("A1 A2").into_iter().map(fit)).await;
+        send(&cloud, &name, fitted(&name, "A1 A2")).await;
         let first = raw.take(2).await;
         leases_end(&raw).await;
         assert_eq!(raw.settle(&first[0], Action::Ack).await, Ok(()));
@@ -54,7 +58,9 @@ async fn a_receipt_is_good_until_its_message_is_delivered_again() {
         let again = raw.take(2).await;
         assert_eq!((bodies(&again), again[0].stored.deliveries), (vec!["A2"], Some(2)));
         assert_eq!(raw.settle(&first[1], Action::Ack).await, Err(ErrorKind::LeaseLost));
-        assert_eq!(raw.settle(&again[0], Action::Ack).await, Ok(()));
+        let twice = vec![Settlement::new(again[0].receipt.clone(), Action::Ack); 2];
+        let results = raw.subscription.settle(twice).await.unwrap();
+        assert_eq!(results.iter().map(Result::is_ok).collect::<Vec<_>>(), [true, false]);
         assert_eq!(Peer::of(&cloud).await.keys_with(&name).await, ["bell", "meta"]);
     }
 }
@@ -142,6 +148,35 @@ async fn random_calls_keep_groups_in_order_and_leave_nothing() {
 }
 
 #[tokio::test]
+async fn a_peek_finds_messages_in_every_state_across_gaps() {
+    let (cloud, name) = (with_layout("native").await, unique());
+    let (raw, queue) = (Raw::create(&cloud, &name, Some(HOUR)).await, cloud.queue(&name));
+    let delay = |body: &str| SendOptions::new().delay(HOUR * u32::from(body.ends_with("50")));
+    let batch = numbers(1500).into_iter().map(|body| (body.clone(), delay(&body)));
+    assert!(queue.send_batch_with(batch).await.iter().all(Result::is_ok));
+
+    let mut received = [raw.take(1000).await, raw.take(483).await].concat();
+    let is_undelayed = |body: &String| !body.ends_with("50");
+    let undelayed: Vec<_> = numbers(1498).into_iter().filter(is_undelayed).collect();
+    assert_eq!(bodies(&received), undelayed);
+    let kept = received.split_off(1481);
+    for batch in received.chunks(1000) {
+        let acks = batch.iter().map(|one| Settlement::new(one.receipt.clone(), Action::Ack));
+        raw.subscription.settle(acks.collect()).await.unwrap();
+    }
+    raw.settle(&kept[0], Action::Release { after: HOUR, counts: true }).await.unwrap();
+
+    let peeked: Vec<_> = queue.peek(usize::MAX).try_collect().await.unwrap();
+    let peeked =
+        peeked.iter().map(|it| (it.message.text().unwrap().parse().unwrap(), it.deliveries));
+    let delayed = (50..1500).step_by(100).map(|number| (number, 0));
+    let expected = delayed.chain([(1496, 1), (1497, 1), (1498, 0), (1499, 0)]);
+    let expected: Vec<(u32, _)> = expected.map(|(body, count)| (body, Some(count))).collect();
+    assert_eq!(peeked.collect::<Vec<_>>(), expected);
+    assert_eq!(counts(&cloud, &name).await, [2, 1, 16, 0]);
+}
+
+#[tokio::test]
 async fn a_receive_stops_at_its_bytes() {
     let (cloud, name) = (with_layout("native").await, unique());
     let raw = Raw::create(&cloud, &name, None).await;
@@ -203,15 +238,17 @@ async fn an_idle_listener_is_woken() {
 
 #[tokio::test]
 async fn evicted_messages_are_reported_and_block_nothing() {
-    let (cloud, name, raw) = ordered(HOUR).await;
-    let peer = Peer::of(&cloud).await;
-    send(&cloud, &name, grouped("A1")).await;
-    let records: Vec<String> = peer.ask(&["KEYS", &format!("*{name}*records")]).await;
-    peer.tell(&["DEL", &records[0]]).await;
-    send(&cloud, &name, grouped("A2")).await;
-    let error = raw.subscription.receive(Receive::new(9, Duration::ZERO)).await.unwrap_err();
-    assert_says(error, &["has lost messages", "noeviction"]);
-    assert_eq!(bodies(&raw.take(9).await), ["A2"]);
+    for ending in ["", ".fifo"] {
+        let (cloud, name) = (with_layout("native").await, unique() + ending);
+        let (raw, peer) = (Raw::create(&cloud, &name, None).await, Peer::of(&cloud).await);
+        send(&cloud, &name, fitted(&name, "A1")).await;
+        let records: Vec<String> = peer.ask(&["KEYS", &format!("*{name}*records")]).await;
+        peer.tell(&["DEL", &records[0]]).await;
+        send(&cloud, &name, fitted(&name, "A2")).await;
+        let error = raw.subscription.receive(Receive::new(9, Duration::ZERO)).await.unwrap_err();
+        assert_says(error, &["has lost messages", "noeviction"]);
+        assert_eq!(bodies(&raw.take(9).await), ["A2"]);
+    }
 }
 
 #[tokio::test]
