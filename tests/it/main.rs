@@ -2,7 +2,7 @@
 //! provider over the wire.
 #![cfg(test)]
 #![cfg_attr(
-    not(all(feature = "engine", feature = "multi-cloud", feature = "brokers")),
+    not(all(feature = "engine", feature = "multi-cloud")),
     allow(dead_code, unused_imports, unused_macros)
 )]
 

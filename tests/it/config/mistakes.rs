@@ -25,7 +25,6 @@ async fn a_wrong_key_or_value_is_named_with_its_line() {
         ("queues.q.aws.unwrapSNSs: true", "the nearest known key is `unwrapSns`"),
         ("queues.q: {concurrency: 5, maxConcurrentMessages: 4}", "concurrency: expected a value"),
         ("provider: SQLIGHT", "expected one of"),
-        ("provider: redis", "this build has no REDIS provider"),
     ] {
         let error = refusal(Folder::with(format!("# ours\ncloud:\n  {line}\n")).builder()).await;
         assert_says(error, &["cloudbridge.yaml:3: cloud.", says]);

@@ -3,9 +3,10 @@ use std::time::Duration;
 use cloudbridge::{Capabilities, Support};
 
 use super::Everywhere;
+use crate::testbed;
 
 /// A row's title, the queue's name and its connection.
-const QUEUES: [(&str, &str, &str); 11] = [
+const QUEUES: [(&str, &str, &str); 19] = [
     ("SQLite", "a", "sqlite"),
     ("SQLite, ordered", "a.fifo", "sqlite"),
     ("Memory", "b", "memory"),
@@ -17,6 +18,14 @@ const QUEUES: [(&str, &str, &str); 11] = [
     ("Pub/Sub", "e", "gcp"),
     ("Pub/Sub, ordered", "e.fifo", "gcp"),
     ("OCI Queue", "f", "oci"),
+    ("PostgreSQL", "g", "postgres"),
+    ("PostgreSQL, ordered", "g.fifo", "postgres"),
+    ("Redis", "h", "redis"),
+    ("Redis, ordered", "h.fifo", "redis"),
+    ("Redis, `laravel` layout", "i", "laravel"),
+    ("Redis, `list` layout", "j", "list"),
+    ("RabbitMQ", "k", "rabbitmq"),
+    ("RabbitMQ, ordered", "k.fifo", "rabbitmq"),
 ];
 
 fn row(title: &str, of: &Capabilities) -> String {
@@ -47,7 +56,21 @@ fn row(title: &str, of: &Capabilities) -> String {
 #[tokio::test]
 async fn the_capability_table_says_what_the_drivers_report() {
     let everywhere = Everywhere::with(QUEUES.map(|(_, queue, connection)| (queue, connection)));
-    let cloud = everywhere.builder().build().await.unwrap();
+    let mut builder = everywhere.builder();
+    for (key, url, server) in [
+        ("postgres.postgres", "postgres://postgres@127.0.0.1:PORT/postgres", "postgresql"),
+        ("rabbitmq.rabbitmq", "amqp://guest:guest@127.0.0.1:PORT", "rabbitmq_server"),
+        ("redis.redis", "redis://127.0.0.1:PORT", "redis_server"),
+        ("laravel.redis", "redis://127.0.0.1:PORT", "redis_server"),
+        ("list.redis", "redis://127.0.0.1:PORT", "redis_server"),
+    ] {
+        let url = url.replace("PORT", &testbed::port(server).to_string());
+        builder = builder.set(format!("cloud.connections.{key}.url"), url);
+    }
+    for layout in ["laravel", "list"] {
+        builder = builder.set(format!("cloud.connections.{layout}.redis.layout"), layout);
+    }
+    let cloud = builder.build().await.unwrap();
     let mut reported = Vec::new();
     for (title, queue, _) in QUEUES {
         reported.push(row(title, &cloud.queue(queue).capabilities().await.unwrap()));

@@ -1,4 +1,4 @@
-//! What holds across providers. These need the servers of all four clouds.
+//! What holds across providers. These need the servers of all.
 
 mod babelqueue_sdk;
 mod babelqueue_suite;

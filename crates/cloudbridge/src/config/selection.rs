@@ -155,3 +155,18 @@ impl Chooser<'_> {
         ))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::properties::Properties;
+
+    #[test]
+    fn a_provider_that_is_not_built_in_is_refused_with_its_feature() {
+        let properties = Properties::new(Vec::new(), BTreeMap::new());
+        let refusal = Chooser { available: &["sqlite"] }.named(&properties.at("provider"), "Redis");
+        let expected =
+            "provider: this build has no REDIS provider (the feature `redis`); it has SQLITE";
+        assert_eq!(refusal.map_err(|error| error.to_string()), Err(expected.to_owned()));
+    }
+}
