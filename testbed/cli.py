@@ -21,6 +21,7 @@ from servers import LOOPBACK, run_own, running
 CLOUD_VARIABLES = (
     *("AWS_", "AZURE_", "IDENTITY_", "MSI_", "OCI_", "CLOUD_", "CLOUDBRIDGE_"),
     *("GOOGLE_", "GCE_", "GCLOUD_", "CLOUDSDK_", "PUBSUB_", "FIRESTORE_"),
+    *("STORAGE_", "SECRET_MANAGER_"),
 )
 CLOSED_PORT = f"{LOOPBACK}:1"
 

@@ -83,6 +83,7 @@ class Entry:
             self.unpack()
         if self.debian:
             self.unpack_debian()
+        self.folder.mkdir(exist_ok=True)
         stamp.write_text(wanted)
 
     def unpack_debian(self) -> None:

@@ -15,6 +15,8 @@ PASS_PHRASE = 'open #sesame; 100% "=:'
 ALL_RIGHTS = frozenset(
     {"manage queues", "read queues", "use queue-push", "use queue-pull"}
     | {"manage nosql-tables", "read nosql-tables", "read nosql-rows", "manage nosql-rows"}
+    | {"read objectstorage-namespaces", "manage buckets", "read objects", "manage objects"}
+    | {"manage secrets", "read secrets", "read secret-bundles"}
 )
 POLICIES = {
     "admin": ALL_RIGHTS,
@@ -22,6 +24,7 @@ POLICIES = {
     "consumer": frozenset({"use queue-pull"}),
     "worker": frozenset(
         {"use queue-push", "use queue-pull", "read nosql-rows", "manage nosql-rows"}
+        | {"read secret-bundles"}
     ),
 }
 

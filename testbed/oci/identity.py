@@ -37,7 +37,8 @@ class Signature:
         if (self.parts.get("algorithm"), self.parts.get("version")) != ("rsa-sha256", "1"):
             raise unauthenticated("the algorithm or version is wrong")
         needed = {"date", "(request-target)"} | ({"host"} if needs_host else set())
-        if request.method in ("POST", "PUT"):
+        is_upload = request.method == "PUT" and re.match(r"/n/\w+/b/[^/]+/[ou]/", request.target)
+        if request.method in ("POST", "PUT") and not is_upload:
             needed |= BODY_HEADERS
         values = request.headers | {
             "(request-target)": f"{request.method.lower()} {request.target}"

@@ -16,11 +16,14 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from accounts import Accounts
+from buckets import Buckets
 from identity import Identity
 from instance import Instance
 from nosql import NoSql
 from queue_admin import QueueAdmin
 from queue_messages import QueueMessages
+from transfers import Preauthenticated, Uploads
+from vault import Vault
 from wire import Refusal, Reply, Request, hidden
 from work import Work
 
@@ -30,7 +33,7 @@ class Cloud:
         # One lock guards all state. A long poll waits on it.
         self.lock = threading.Condition()
         accounts, self.work = Accounts(folder), Work()
-        self.identity, queues = Identity(accounts), QueueAdmin(self.work)
+        self.identity, queues, buckets = Identity(accounts), QueueAdmin(self.work), Buckets()
         self.routes = [
             *self.identity.routes(),
             *Instance(accounts, self.identity).routes(),
@@ -38,6 +41,10 @@ class Cloud:
             *queues.routes(),
             *QueueMessages(queues, self.lock).routes(),
             *NoSql(self.work).routes(),
+            *buckets.routes(),
+            *Uploads(buckets).routes(),
+            *Preauthenticated(buckets).routes(),
+            *Vault().routes(),
         ]
 
     def answer(self, request: Request) -> Reply:
@@ -85,9 +92,10 @@ class Handler(BaseHTTPRequestHandler):
         for name, value in reply.headers.items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(content)
+        if self.command != "HEAD":
+            self.wfile.write(content)
 
-    do_GET = do_POST = do_PUT = do_DELETE = serve
+    do_HEAD = do_GET = do_POST = do_PUT = do_DELETE = serve
 
     def is_abandoned(self) -> bool:
         poll = select.poll()

@@ -8,10 +8,12 @@
 
 #[cfg(feature = "aws")]
 mod aws;
-#[cfg(any(feature = "azure-service-bus", feature = "azure-table"))]
+#[cfg(any(feature = "azure-key-vault", feature = "azure-service-bus", feature = "azure-storage"))]
 mod azure;
 #[cfg(feature = "engine")]
 mod babel;
+#[cfg(feature = "engine")]
+mod claim_check;
 #[cfg(feature = "engine")]
 mod config;
 #[cfg(feature = "engine")]
@@ -24,6 +26,8 @@ mod kv;
 mod listener;
 #[cfg(feature = "multi-cloud")]
 mod multi_cloud;
+#[cfg(feature = "engine")]
+mod objects;
 #[cfg(feature = "oci")]
 mod oci;
 mod outbox;

@@ -9,6 +9,7 @@ from azure.core.credentials import AzureNamedKeyCredential
 from azure.data.tables import TableClient, generate_table_sas
 from azure.servicebus import ServiceBusClient, ServiceBusMessage, ServiceBusSubQueue
 from azure.servicebus.amqp import AmqpAnnotatedMessage
+from azure.storage.blob import BlobClient, ContainerClient, generate_container_sas
 
 action, connection, name, *arguments = sys.argv[1:]
 
@@ -97,5 +98,21 @@ def signature(permission):
     return generate_table_sas(key, name, permission=permission, expiry=expiry)
 
 
-actions = {it.__name__: it for it in (send, send_cases, receive, entities, upsert, signature)}
-json.dump(actions[action](*arguments), sys.stdout)
+def create_container():
+    ContainerClient.from_connection_string(connection, name).create_container()
+
+
+def container_signature():
+    key = ContainerClient.from_connection_string(connection, name).credential
+    rights = {"permission": "racwdl", "expiry": datetime.now(UTC) + timedelta(hours=1)}
+    return generate_container_sas(key.account_name, name, key.account_key, **rights)
+
+
+def blob(key):
+    client = BlobClient.from_connection_string(connection, name, key)
+    it = client.get_blob_properties()
+    kind = it.content_settings.content_type
+    return [it.size, kind, it.blob_tier, it.metadata, client.get_blob_tags()]
+
+
+json.dump(globals()[action](*arguments), sys.stdout)

@@ -1,4 +1,7 @@
-"""Makes one boto3 call: ENDPOINT SERVICE METHOD ARGUMENTS. {"base64": ...} stands for bytes."""
+"""Makes one boto3 call: ENDPOINT SERVICE METHOD ARGUMENTS [KEY SECRET].
+
+{"base64": ...} stands for bytes.
+"""
 
 import json
 import sys
@@ -6,16 +9,22 @@ from base64 import b64decode, b64encode
 
 import boto3
 
-endpoint, service, method, arguments = sys.argv[1:]
+endpoint, service, method, arguments, *keys = sys.argv[1:]
+key, secret = keys or ("test", "test")
 client = boto3.client(
     service,
     endpoint_url=endpoint,
     region_name="us-east-1",
-    aws_access_key_id="test",
-    aws_secret_access_key="test",
+    aws_access_key_id=key,
+    aws_secret_access_key=secret,
 )
+
+
+def plain(value):
+    return {"base64": b64encode(value).decode()} if isinstance(value, bytes) else str(value)
+
+
 decoded = json.loads(
     arguments, object_hook=lambda it: b64decode(it["base64"]) if "base64" in it else it
 )
-answer = getattr(client, method)(**decoded)
-json.dump(answer, sys.stdout, default=lambda data: {"base64": b64encode(data).decode()})
+json.dump(getattr(client, method)(**decoded), sys.stdout, default=plain)

@@ -4,7 +4,19 @@ import json
 
 import oci
 from oci._vendor import requests
-from oci_clients import ARGUMENTS, admin, client, config, create_queue, messages_of, put
+from oci_clients import (
+    ARGUMENTS,
+    NAMESPACE,
+    admin,
+    client,
+    config,
+    create_bucket,
+    create_queue,
+    messages_of,
+    put,
+    set_secret,
+    storage,
+)
 
 
 def create(compartment, queues):
@@ -42,5 +54,14 @@ def sign(calls):
     return [authorization(**call) for call in calls]
 
 
+def uploads(bucket):
+    return storage().list_multipart_uploads(NAMESPACE, bucket).data
+
+
+def head(bucket, name):
+    return dict(storage().head_object(NAMESPACE, bucket, name).headers.lower_items())
+
+
 function, arguments = ARGUMENTS
-print(json.dumps(oci.util.to_dict(globals()[function](**json.loads(arguments)))))
+functions = globals() | {"create_bucket": create_bucket, "set_secret": set_secret}
+print(json.dumps(oci.util.to_dict(functions[function](**json.loads(arguments)))))

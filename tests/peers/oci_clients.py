@@ -7,6 +7,7 @@ import oci
 from oci.queue import models
 
 ENDPOINT, CONFIG_FILE, *ARGUMENTS = sys.argv[1:]
+NAMESPACE = "testbed"
 NO_RETRIES = oci.retry.NoneRetryStrategy()
 
 
@@ -54,3 +55,28 @@ def refused(status, call, *arguments, **options):
         assert error.status == status, error
         return error
     raise AssertionError(f"{call} was not refused with {status}")
+
+
+def storage(**options):
+    return client(oci.object_storage.ObjectStorageClient, **options)
+
+
+def create_bucket(versioning=None):
+    details = oci.object_storage.models.CreateBucketDetails(
+        name=uuid.uuid4().hex, compartment_id=new_compartment(), versioning=versioning
+    )
+    return storage().create_bucket(NAMESPACE, details).data.name
+
+
+def set_secret(vault, name, content):
+    """Creates or updates it, and returns its OCID."""
+    vaults, kinds = client(oci.vault.VaultsClient), oci.vault.models
+    content = kinds.Base64SecretContentDetails(content=content)
+    try:
+        found = client(oci.secrets.SecretsClient).get_secret_bundle_by_name(name, vault).data
+    except oci.exceptions.ServiceError:
+        place = {"compartment_id": new_compartment(), "vault_id": vault, "key_id": "key"}
+        details = kinds.CreateSecretDetails(secret_name=name, secret_content=content, **place)
+        return vaults.create_secret(details).data.id
+    details = kinds.UpdateSecretDetails(secret_content=content)
+    return vaults.update_secret(found.secret_id, details).data.id

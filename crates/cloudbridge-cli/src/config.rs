@@ -6,7 +6,7 @@ use cloudbridge::Cloud;
 use cloudbridge::config::Setting;
 use serde_json::json;
 
-use crate::console::{Console, printable};
+use crate::console::{Console, printable, set_bytes};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -33,21 +33,27 @@ impl Command {
         }
         match settings.as_slice() {
             [] => bail!("{key} is not set; `cloudbridge config show` lists what is"),
-            [only] if !console.json => console.line(value(only, reveal)),
+            [only] if !console.json => {
+                // A binary secret is written exactly.
+                let is_text = str::from_utf8(value(only, reveal)).is_ok();
+                console.write(&[value(only, reveal), if is_text { b"\n" } else { b"" }].concat())
+            }
             settings => list(settings, reveal, console),
         }
     }
 }
 
-fn value(setting: &Setting, reveal: bool) -> &str {
-    if reveal { setting.reveal() } else { setting.value() }
+fn value(setting: &Setting, reveal: bool) -> &[u8] {
+    if reveal { setting.reveal_bytes() } else { setting.value().as_bytes() }
 }
 
 fn list(settings: &[Setting], reveal: bool, console: Console) -> Result<()> {
     settings.iter().try_for_each(|setting| {
         let (key, value, origin) = (setting.key(), value(setting, reveal), setting.origin());
-        let assignment = printable(&format!("{key} = {value}"));
-        let record = json!({ "key": key, "value": value, "origin": origin.to_string() });
+        let assignment =
+            printable(&format!("{key} = {}", str::from_utf8(value).unwrap_or("<binary>")));
+        let mut record = json!({ "key": key, "origin": origin.to_string() });
+        set_bytes(&mut record, "value", value);
         console.data(format_args!("{assignment:70}  # {origin}"), record)
     })
 }

@@ -78,9 +78,18 @@ impl Console {
 
 /// A count on standard error, which shows only on a terminal.
 pub(crate) fn progress(verb: &'static str, total: Option<u64>) -> Result<ProgressBar> {
+    bar(verb, total, ["{msg} {wide_bar} {human_pos}/{human_len}, {eta}", "{msg} {human_pos}"])
+}
+
+pub(crate) fn byte_progress(verb: &'static str, total: Option<u64>) -> Result<ProgressBar> {
+    let of_total = "{msg} {wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {eta}";
+    bar(verb, total, [of_total, "{msg} {bytes}, {bytes_per_sec}"])
+}
+
+fn bar(verb: &'static str, total: Option<u64>, [of_total, open]: [&str; 2]) -> Result<ProgressBar> {
     let (bar, template) = match total {
-        Some(total) => (ProgressBar::new(total), "{msg} {wide_bar} {human_pos}/{human_len}, {eta}"),
-        None => (ProgressBar::no_length(), "{msg} {human_pos}"),
+        Some(total) => (ProgressBar::new(total), of_total),
+        None => (ProgressBar::no_length(), open),
     };
     let style = ProgressStyle::with_template(template)?;
     Ok(bar.with_style(style).with_message(verb).with_finish(ProgressFinish::AndClear))

@@ -5,8 +5,8 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
-/// Above the limit of any provider, which then has the last word.
-const MAX_BODY_BYTES: usize = 64 << 20;
+/// Above the limit of any provider, with room for bodies that go to object storage.
+const MAX_BODY_BYTES: usize = 256 << 20;
 const BUFFER_BYTES: usize = 256 << 10;
 
 pub(crate) struct Input {
@@ -33,6 +33,14 @@ impl Input {
             line: 0,
             failure: None,
         })
+    }
+
+    /// The next bytes, which are none only at the end.
+    pub(crate) async fn chunk(&mut self) -> Result<Vec<u8>> {
+        let read = self.reader.fill_buf().await;
+        let bytes = read.with_context(|| format!("cannot read {}", self.name))?.to_vec();
+        self.reader.consume(bytes.len());
+        Ok(bytes)
     }
 
     pub(crate) async fn whole(mut self) -> Result<Vec<u8>> {

@@ -8,6 +8,7 @@ mod input;
 mod kv;
 mod listen;
 mod messages;
+mod object;
 mod outbox;
 mod queue;
 mod send;
@@ -48,7 +49,7 @@ struct Global {
     /// Print JSON, one object on each line
     #[arg(long, global = true)]
     json: bool,
-    /// Do not ask before destroying messages
+    /// Do not ask before destroying messages or objects
     #[arg(long, short, global = true)]
     yes: bool,
     /// Log only warnings and errors
@@ -71,6 +72,8 @@ enum Command {
     /// Read and write the key-value store
     #[command(subcommand)]
     Kv(kv::Command),
+    /// Read, write and list objects by their URLs
+    Object(object::Objects),
     /// Publish, count and mend the outbox
     #[command(subcommand)]
     Outbox(outbox::Command),
@@ -116,6 +119,7 @@ async fn run(command: Command, global: Global) -> Result<()> {
         Command::Queue(command) => command.run(&cloud.await?, console).await,
         Command::Dlq(command) => command.run(&cloud.await?, console).await,
         Command::Kv(command) => command.run(&cloud.await?, console).await,
+        Command::Object(command) => command.run(&cloud.await?, console).await,
         Command::Outbox(command) => command.run(&cloud.await?, console).await,
         Command::Envelope(command) => command.run(console).await,
         Command::Config(command) => command.run(&cloud.await?, console),
@@ -162,4 +166,9 @@ fn is_misuse(error: &anyhow::Error) -> bool {
 fn duration(text: &str) -> Result<std::time::Duration, &'static str> {
     humantime::parse_duration(&text.to_lowercase())
         .map_err(|_| "expected a duration with a unit, such as 30s or 500ms")
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let pair = text.split_once('=').filter(|(name, _)| !name.is_empty());
+    pair.map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("expected NAME=VALUE")
 }

@@ -36,7 +36,7 @@ pub(crate) struct Send {
     #[arg(long)]
     urn: Option<String>,
     /// Set a header; may be repeated
-    #[arg(long = "header", short = 'H', value_name = "NAME=VALUE", value_parser = header)]
+    #[arg(long = "header", short = 'H', value_name = "NAME=VALUE", value_parser = crate::pair)]
     headers: Vec<(String, String)>,
     /// The group, on an ordered queue
     #[arg(long, short)]
@@ -47,11 +47,6 @@ pub(crate) struct Send {
     /// Drop the message if one with this id was sent lately
     #[arg(long, value_name = "ID")]
     deduplication_id: Option<String>,
-}
-
-fn header(text: &str) -> Result<(String, String), &'static str> {
-    let pair = text.split_once('=').filter(|(name, _)| !name.is_empty());
-    pair.map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("expected NAME=VALUE")
 }
 
 /// How far the sending of a file has come.

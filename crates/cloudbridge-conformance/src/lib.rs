@@ -15,22 +15,25 @@
 //! ```
 //!
 //! A case is skipped only when the driver's capabilities say that it lacks the feature. The suite
-//! creates queues and keys whose names start with `conformance-`, and removes them afterwards.
+//! creates queues, keys and objects whose names start with `conformance-`, and removes them afterwards.
 
 mod contract;
 mod promises;
 mod report;
 mod rig;
 
+use std::fmt;
 use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 use std::time::Duration;
 
 use cloudbridge::CloudBuilder;
 use futures_util::future::{BoxFuture, FutureExt};
 use futures_util::stream::{self, StreamExt};
 
+pub use self::contract::SecretStore;
 pub use self::report::{Outcome, Report};
-use self::rig::{Rig, Skip, Timing};
+use self::rig::{Rig, Setting, Skip};
 
 const PARALLEL_CASES: usize = 12;
 
@@ -51,30 +54,43 @@ macro_rules! cases {
 use cases;
 
 /// One run of the suite against a cloud's default provider and its key-value store.
-#[derive(Debug)]
 #[must_use]
 pub struct Suite {
-    cloud: CloudBuilder,
-    timing: Timing,
+    setting: Setting,
     only: String,
 }
 
 impl Suite {
     /// The suite sets the few keys that it depends on, and builds the cloud.
     pub fn new(cloud: CloudBuilder) -> Self {
-        let timing = Timing { lease: Duration::from_secs(2), patience: Duration::from_secs(30) };
-        Self { cloud, timing, only: String::new() }
+        let builder = cloud.set("cloud.messaging.missingQueue", "fail");
+        let builder = builder.set("cloud.messaging.idleBackoffMs", 50);
+        let (lease, patience) = (Duration::from_secs(2), Duration::from_secs(30));
+        let setting = Setting { builder, lease, patience, objects: None, secrets: None };
+        Self { setting, only: String::new() }
+    }
+
+    /// Adds the `object/` cases, which write below this URL. Its bucket must exist.
+    pub fn objects(mut self, prefix: impl ToString) -> Self {
+        self.setting.objects = Some(prefix.to_string());
+        self
+    }
+
+    /// Adds the `secret/` cases, which import what `store` writes for them.
+    pub fn secrets(mut self, store: impl SecretStore) -> Self {
+        self.setting.secrets = Some(Box::new(store));
+        self
     }
 
     /// The length of the leases, delays and expiries that cases wait out. Default 2 s.
     pub fn lease(mut self, lease: Duration) -> Self {
-        self.timing.lease = lease;
+        self.setting.lease = lease;
         self
     }
 
     /// How long a case waits for something that should happen, before it fails. Default 30 s.
     pub fn patience(mut self, patience: Duration) -> Self {
-        self.timing.patience = patience;
+        self.setting.patience = patience;
         self
     }
 
@@ -86,16 +102,22 @@ impl Suite {
 
     /// Runs the cases, several at a time. It fails only if the cloud cannot be built.
     pub async fn run(self) -> cloudbridge::Result<Report> {
-        let cloud = self.cloud.set("cloud.messaging.missingQueue", "fail");
-        let cloud = cloud.set("cloud.messaging.idleBackoffMs", 50).build().await?;
-        let cases = contract::cases().chain(promises::cases());
+        let setting = Arc::new(self.setting);
+        let cloud = setting.builder.clone().build().await?;
+        let cases = contract::cases(&setting).chain(promises::cases());
         let runs = cases.filter(|case| case.name.contains(&self.only));
         let runs: Vec<_> =
-            runs.map(|case| run(case, Rig::new(cloud.clone(), self.timing))).collect();
+            runs.map(|case| run(case, Rig::new(cloud.clone(), setting.clone()))).collect();
         let mut outcomes: Vec<_> =
             stream::iter(runs).buffer_unordered(PARALLEL_CASES).collect().await;
         outcomes.sort_by_key(|(name, _)| *name);
         Ok(Report::new(outcomes))
+    }
+}
+
+impl fmt::Debug for Suite {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Suite").field("only", &self.only).finish_non_exhaustive()
     }
 }
 

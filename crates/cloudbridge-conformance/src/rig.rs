@@ -1,20 +1,27 @@
 //! What a case works with, and what it leaves behind.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use cloudbridge::listener::{ListenerHandle, Listeners};
-use cloudbridge::{Cloud, ErrorKind, KvClient, QueueClient};
+use cloudbridge::object::Object;
+use cloudbridge::{Cloud, CloudBuilder, ErrorKind, KvClient, QueueClient};
 use futures_util::TryStreamExt;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Timing {
+use crate::SecretStore;
+
+/// What all cases of a run share.
+pub(crate) struct Setting {
+    pub(crate) builder: CloudBuilder,
     pub(crate) lease: Duration,
     pub(crate) patience: Duration,
+    pub(crate) objects: Option<String>,
+    pub(crate) secrets: Option<Box<dyn SecretStore>>,
 }
 
 /// The error with which a case steps aside.
@@ -53,7 +60,7 @@ pub(crate) fn same<T: PartialEq + fmt::Debug>(what: &str, found: T, expected: T)
 
 pub(crate) struct Rig {
     pub(crate) cloud: Cloud,
-    timing: Timing,
+    setting: Arc<Setting>,
     left_behind: Mutex<LeftBehind>,
 }
 
@@ -62,19 +69,20 @@ struct LeftBehind {
     listeners: Vec<ListenerHandle>,
     queues: Vec<QueueClient>,
     key_prefixes: Vec<String>,
+    folders: Vec<Object>,
 }
 
 impl Rig {
-    pub(crate) fn new(cloud: Cloud, timing: Timing) -> Self {
-        Self { cloud, timing, left_behind: Mutex::default() }
+    pub(crate) fn new(cloud: Cloud, setting: Arc<Setting>) -> Self {
+        Self { cloud, setting, left_behind: Mutex::default() }
     }
 
     pub(crate) fn lease(&self) -> Duration {
-        self.timing.lease
+        self.setting.lease
     }
 
     pub(crate) fn patience(&self) -> Duration {
-        self.timing.patience
+        self.setting.patience
     }
 
     /// A name that nothing has, and that every provider takes.
@@ -111,6 +119,23 @@ impl Rig {
         Ok((kv, prefix))
     }
 
+    /// A prefix that no object has.
+    pub(crate) async fn folder(&self) -> Result<Object> {
+        let top = self.setting.objects.as_ref().context("the suite has no place for objects")?;
+        let folder = self.cloud.object(top)?.join(&format!("{}/", self.fresh_name()))?;
+        self.left_behind.lock().await.folders.push(folder.clone());
+        Ok(folder)
+    }
+
+    pub(crate) fn secret_store(&self) -> Result<&dyn SecretStore> {
+        self.setting.secrets.as_deref().context("the suite has no store of secrets")
+    }
+
+    /// For another cloud like this one.
+    pub(crate) fn builder(&self) -> CloudBuilder {
+        self.setting.builder.clone()
+    }
+
     pub(crate) async fn start(&self, listeners: Listeners) -> Result<ListenerHandle> {
         let running = listeners.start().await?;
         self.left_behind.lock().await.listeners.push(running.clone());
@@ -132,7 +157,7 @@ impl Rig {
     }
 
     pub(crate) async fn clean_up(&self) -> Result<()> {
-        let LeftBehind { listeners, queues, key_prefixes } =
+        let LeftBehind { listeners, queues, key_prefixes, folders } =
             std::mem::take(&mut *self.left_behind.lock().await);
         let mut results = Vec::new();
         for running in listeners {
@@ -149,6 +174,12 @@ impl Rig {
             let deletions = kv
                 .list(&prefix)
                 .try_for_each_concurrent(32, |entry| async move { kv.delete(&entry.key).await });
+            results.push(deletions.await);
+        }
+        for folder in folders {
+            let deletions = folder
+                .list()
+                .try_for_each_concurrent(16, |entry| async move { entry.object.delete().await });
             results.push(deletions.await);
         }
         Ok(results.into_iter().collect::<Result<(), _>>()?)

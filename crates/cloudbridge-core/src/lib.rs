@@ -2,8 +2,9 @@
 //!
 //! Applications import `cloudbridge`, which re-exports this crate as `cloudbridge::driver`. A
 //! provider depends on this crate alone. It implements [`Provider`] and the driver traits in
-//! [`queue`] and [`kv`], and translates each call for its service. Polling, retries, lease renewal
-//! and dead letters belong to the engine, which learns what a queue can do from [`Capabilities`].
+//! [`queue`], [`kv`], [`object`] and [`secret`], and translates each call for its service. Polling,
+//! retries, lease renewal and dead letters belong to the engine, which learns what a queue can do
+//! from [`Capabilities`].
 
 mod capabilities;
 pub mod clock;
@@ -11,10 +12,12 @@ mod error;
 pub mod headers;
 pub mod kv;
 mod message;
+pub mod object;
 pub mod outbox;
 mod page;
 mod provider;
 pub mod queue;
+pub mod secret;
 pub mod setting;
 // Public only because the providers are crates of their own.
 #[doc(hidden)]

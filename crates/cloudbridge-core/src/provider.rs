@@ -6,8 +6,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::kv::{KvDriver, KvSpec};
+use crate::object::ObjectDriver;
 use crate::outbox::OutboxStore;
 use crate::queue::QueueDriver;
+use crate::secret::SecretDriver;
 use crate::{Error, ErrorKind, Result};
 
 /// A backend that `cloud.provider` can name.
@@ -26,8 +28,18 @@ pub trait Provider: Send + Sync + 'static {
     /// The name, in lower case: `sqlite`.
     fn name(&self) -> &'static str;
 
-    /// Checks `config` and makes a connection, without any I/O. Called once for the top-level
-    /// section and once for each entry of `cloud.connections` that uses this provider. An error
+    /// The schemes of its object URLs, in lower case: `s3`.
+    fn object_schemes(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// The schemes by which `cloud.config.import` names its secrets, in lower case.
+    fn secret_schemes(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// Checks `config` and makes a connection, without any I/O. Called for the top-level section,
+    /// for each entry of `cloud.connections` that uses this provider, and for imports. An error
     /// that reads `key: problem` gets the key's file and line.
     fn connect(&self, config: Self::Config) -> Result<Arc<dyn Connection>>;
 }
@@ -63,5 +75,15 @@ pub trait Connection: Any + Send + Sync {
             ErrorKind::Unsupported,
             "this provider has no outbox table; set cloud.outbox.provider to POSTGRES or SQLITE",
         ))
+    }
+
+    /// The storage behind [`Provider::object_schemes`].
+    async fn objects(&self) -> Result<Arc<dyn ObjectDriver>> {
+        Err(Error::new(ErrorKind::Unsupported, "this provider has no object storage"))
+    }
+
+    /// The service behind one of [`Provider::secret_schemes`].
+    async fn secrets(&self, _scheme: &str) -> Result<Arc<dyn SecretDriver>> {
+        Err(Error::new(ErrorKind::Unsupported, "this provider has no secrets"))
     }
 }

@@ -54,3 +54,11 @@ impl fmt::Debug for Secret {
         f.write_str(if self.get().is_some() { "<hidden>" } else { "None" })
     }
 }
+
+/// Whether a URL has an `@` past its host. That comes of a password that is not percent-encoded, a
+/// part of which would then be shown as the host or the path.
+pub fn has_stray_at(url: &str) -> bool {
+    let rest = url.split_once("://").map_or(url, |(_, rest)| rest);
+    rest.split_once(['/', '?', '#'])
+        .is_some_and(|(host, end)| !host.is_empty() && end.contains('@'))
+}

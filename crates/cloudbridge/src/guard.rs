@@ -1,12 +1,14 @@
 //! Keeps a hung or panicking driver, or a panicking extension, from taking the engine with it.
 
 use std::any::Any;
+use std::io;
 use std::panic::AssertUnwindSafe;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use cloudbridge_core::clock;
 use futures_util::FutureExt;
+use tokio::task::JoinError;
 
 use crate::{Error, ErrorKind, Result};
 
@@ -25,6 +27,44 @@ pub(crate) async fn call<T>(limit: Duration, call: impl Future<Output = Result<T
             ),
         )),
     }
+}
+
+/// Makes a call up to four times, while it fails with an error that `may_repeat`.
+pub(crate) async fn repeat<T, F: Future<Output = Result<T>>>(
+    may_repeat: impl Fn(&Error) -> bool,
+    call: impl Fn() -> F,
+) -> Result<T> {
+    for failures in 1..4 {
+        match call().await {
+            Err(error) if may_repeat(&error) => tracing::debug!("trying again: {error:#}"),
+            result => return result,
+        }
+        tokio::time::sleep(backoff(Duration::from_millis(250), Duration::MAX, failures)).await;
+    }
+    call().await
+}
+
+pub(crate) fn joined<T>(task: Result<Result<T>, JoinError>) -> Result<T> {
+    task.map_err(|error| Error::new(ErrorKind::Other, "its task has ended").with_source(error))?
+}
+
+/// Works on files without blocking the runtime.
+pub(crate) async fn on_disk<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> Result<T> {
+    let portable = |error: io::Error| {
+        let kind = match error.kind() {
+            io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => ErrorKind::NotFound,
+            io::ErrorKind::PermissionDenied => ErrorKind::Unauthorized,
+            io::ErrorKind::FileTooLarge => ErrorKind::TooLarge,
+            io::ErrorKind::InvalidData => ErrorKind::InvalidData,
+            io::ErrorKind::InvalidInput | io::ErrorKind::InvalidFilename => ErrorKind::InvalidInput,
+            io::ErrorKind::Unsupported => ErrorKind::Unsupported,
+            _ => ErrorKind::Other,
+        };
+        Error::new(kind, error.to_string())
+    };
+    joined(tokio::task::spawn_blocking(move || work().map_err(portable)).await)
 }
 
 /// One result for each of `entries`, also when the call failed as a whole.

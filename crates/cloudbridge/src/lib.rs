@@ -24,6 +24,7 @@
 //! | Share a queue with other languages | [`babel`] |
 //! | Commit a message with your own rows | [`outbox`] |
 //! | Store keys and values | [`KvClient`] |
+//! | Read and write objects | [`object`] |
 //! | Write a provider | [`driver`] |
 
 pub mod babel;
@@ -33,6 +34,7 @@ pub mod config;
 mod guard;
 pub mod kv;
 pub mod listener;
+pub mod object;
 pub mod outbox;
 mod paging;
 pub mod queue;
@@ -40,9 +42,9 @@ pub mod queue;
 pub mod testing;
 mod wire;
 
-#[cfg(any(feature = "aws-sqs", feature = "aws-dynamodb"))]
+#[cfg(feature = "__aws")]
 pub use cloudbridge_aws as aws;
-#[cfg(any(feature = "azure-service-bus", feature = "azure-table"))]
+#[cfg(feature = "__azure")]
 pub use cloudbridge_azure as azure;
 #[doc(inline)]
 pub use cloudbridge_core as driver;
@@ -50,7 +52,7 @@ pub use cloudbridge_core::{
     BoxError, Bytes, CancellationToken, Capabilities, Error, ErrorKind, Headers, Message, Result,
     Support, async_trait,
 };
-#[cfg(any(feature = "gcp-firestore", feature = "gcp-pubsub"))]
+#[cfg(feature = "__gcp")]
 pub use cloudbridge_gcp as gcp;
 pub use cloudbridge_macros::queue_listener;
 #[cfg(feature = "memory")]
@@ -79,6 +81,7 @@ pub mod prelude {
         Ack, AckMode, Batch, BatchAck, Delivery, Idempotency, Json, ListenerOptions, State,
         blocking, permanent,
     };
+    pub use crate::object::{ObjectUrl, WriteOptions};
     pub use crate::outbox::{Inbox, Outbox};
     pub use crate::{
         BoxError, Bytes, CancellationToken, Cloud, KvClient, Message, QueueClient, SendOptions,

@@ -57,3 +57,22 @@ fn the_encryption_example_shows_the_address_only_to_the_handler() {
     assert!(refused.contains("below_min_length") && !wire.contains("ada@"), "{out}");
     assert_eq!(handler, "in the handler: ada@example.com");
 }
+
+#[test]
+fn the_objects_example_reads_back_the_end_of_its_report() {
+    let expected = "file://./.cloudbridge/reports/orders.csv has 6000000 bytes\n\
+                    its last line is 499999,paid\n";
+    assert_eq!(run("objects", |example| example), expected);
+}
+
+#[test]
+fn the_secrets_example_hides_its_values_and_sees_the_rotation() {
+    let expected = "db.password = <hidden>\ndb.url = <hidden>\ndb.username = <hidden>\n\
+                    shop has a new password: true\n";
+    assert_eq!(run("secrets", |example| example), expected);
+}
+
+#[test]
+fn the_large_message_arrives_whole() {
+    assert_eq!(run("large_messages", |example| example), "received 50000000 bytes\n");
+}

@@ -16,6 +16,9 @@ pub struct AwsConfig {
     pub(crate) sqs: Service,
     pub(crate) sts: Service,
     pub(crate) dynamodb: DynamoDb,
+    pub(crate) s3: S3,
+    pub(crate) secrets_manager: Service,
+    pub(crate) parameter_store: Service,
 }
 
 /// The section `cloud.queues.<name>.aws`.
@@ -36,6 +39,13 @@ pub(crate) struct Service {
 pub(crate) struct DynamoDb {
     pub(crate) endpoint: Text,
     pub(crate) create_table: bool,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct S3 {
+    pub(crate) endpoint: Text,
+    pub(crate) path_style: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -77,6 +87,9 @@ impl AwsConfig {
             ("sqs.endpoint", &self.sqs.endpoint),
             ("sts.endpoint", &self.sts.endpoint),
             ("dynamodb.endpoint", &self.dynamodb.endpoint),
+            ("s3.endpoint", &self.s3.endpoint),
+            ("secretsManager.endpoint", &self.secrets_manager.endpoint),
+            ("parameterStore.endpoint", &self.parameter_store.endpoint),
         ] {
             if !endpoint.get().is_none_or(is_endpoint) {
                 return refuse(format!(

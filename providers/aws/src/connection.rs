@@ -57,6 +57,29 @@ impl AwsConnection {
         }
     }
 
+    /// A client like the one that objects use.
+    #[cfg(feature = "s3")]
+    pub async fn s3(&self) -> aws_sdk_s3::Client {
+        if let Some(client) = &self.given.s3 {
+            return client.clone();
+        }
+        let crate::config::S3 { endpoint, path_style } = &self.config.s3;
+        let shared = self.sdk_config_at(endpoint).await;
+        // Another server seldom has a host name for each bucket.
+        let is_elsewhere = shared.endpoint_url().is_some()
+            || endpoint.or_variable("AWS_ENDPOINT_URL_S3").get().is_some();
+        let config = aws_sdk_s3::config::Builder::from(&shared);
+        let config = config.force_path_style(path_style.unwrap_or(is_elsewhere));
+        aws_sdk_s3::Client::from_conf(config.build())
+    }
+
+    /// For a service whose calls the engine repeats.
+    #[cfg(any(feature = "parameter-store", feature = "secrets-manager"))]
+    async fn single_try_at(&self, endpoint: &Text) -> SdkConfig {
+        let config = self.sdk_config_at(endpoint).await.into_builder();
+        config.retry_config(aws_config::retry::RetryConfig::disabled()).build()
+    }
+
     async fn sdk_config_at(&self, endpoint: &Text) -> SdkConfig {
         let shared = self.shared.get_or_init(|| Box::pin(self.load())).await;
         with_endpoint(shared, self.config.endpoint_of(endpoint))
@@ -128,6 +151,35 @@ impl Connection for AwsConnection {
         let table = table.unwrap_or(cloudbridge_core::kv::KvSpec::DEFAULT_TABLE);
         let creates = self.config.dynamodb.create_table;
         Ok(Arc::new(crate::dynamodb::Table::open(self.dynamodb().await, table, creates).await?))
+    }
+
+    #[cfg(feature = "s3")]
+    async fn objects(&self) -> Result<Arc<dyn cloudbridge_core::object::ObjectDriver>> {
+        Ok(Arc::new(crate::s3::S3::new(&self.s3().await)))
+    }
+
+    #[cfg(any(feature = "parameter-store", feature = "secrets-manager"))]
+    async fn secrets(
+        &self,
+        scheme: &str,
+    ) -> Result<Arc<dyn cloudbridge_core::secret::SecretDriver>> {
+        match scheme {
+            #[cfg(feature = "parameter-store")]
+            crate::parameter_store::SCHEME => {
+                let config = self.single_try_at(&self.config.parameter_store.endpoint).await;
+                Ok(Arc::new(crate::parameter_store::Parameters(aws_sdk_ssm::Client::new(&config))))
+            }
+            #[cfg(feature = "secrets-manager")]
+            crate::secrets_manager::SCHEME => {
+                let config = self.single_try_at(&self.config.secrets_manager.endpoint).await;
+                let client = aws_sdk_secretsmanager::Client::new(&config);
+                Ok(Arc::new(crate::secrets_manager::Secrets(client)))
+            }
+            _ => Err(cloudbridge_core::Error::new(
+                cloudbridge_core::ErrorKind::Unsupported,
+                format!("AWS has no `{scheme}:`"),
+            )),
+        }
     }
 }
 

@@ -6,7 +6,6 @@ use aws_credential_types::provider::error::CredentialsError;
 use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
 use aws_smithy_runtime_api::client::result::SdkError;
 use aws_smithy_types::error::metadata::ProvideErrorMetadata;
-use aws_smithy_types::error::operation::BuildError;
 use cloudbridge_core::{Error, ErrorKind};
 
 pub(crate) fn from_sdk<E>(error: SdkError<E, HttpResponse>) -> Error
@@ -44,7 +43,8 @@ where
     }
 }
 
-pub(crate) fn unbuildable(error: BuildError) -> Error {
+#[cfg(any(feature = "dynamodb", feature = "sqs"))]
+pub(crate) fn unbuildable(error: aws_smithy_types::error::operation::BuildError) -> Error {
     Error::new(ErrorKind::InvalidInput, "the request could not be made").with_source(error)
 }
 
@@ -63,12 +63,15 @@ pub(crate) fn from_code(code: &str, message: Option<&str>, fallback: ErrorKind) 
 
 fn kind_of(code: &str) -> Option<ErrorKind> {
     Some(match code {
-        "NonExistentQueue" | "QueueDoesNotExist" | "ResourceNotFound" => ErrorKind::NotFound,
+        "NoSuchBucket" | "NoSuchKey" | "NoSuchVersion" | "NonExistentQueue" | "NotFound"
+        | "QueueDoesNotExist" | "ResourceNotFound" => ErrorKind::NotFound,
         "ConditionalCheckFailed"
+        | "PreconditionFailed"
         | "PurgeQueueInProgress"
         | "QueueDeletedRecently"
         | "ResourceInUse" => ErrorKind::Conflict,
         "AccessDenied"
+        | "DecryptionFailure"
         | "ExpiredToken"
         | "IncompleteSignature"
         | "InvalidClientTokenId"
@@ -79,22 +82,27 @@ fn kind_of(code: &str) -> Option<ErrorKind> {
         | "KmsAccessDenied"
         | "SignatureDoesNotMatch"
         | "UnrecognizedClient" => ErrorKind::Unauthorized,
-        "KMS.Throttling"
+        "ConditionalRequestConflict"
+        | "KMS.Throttling"
         | "KmsThrottled"
         | "LimitExceeded"
         | "OverLimit"
         | "ProvisionedThroughputExceeded"
         | "RequestLimitExceeded"
         | "RequestThrottled"
+        | "SlowDown"
         | "Throttling" => ErrorKind::Throttled,
         "IDPCommunicationError" | "RequestTimeout" | "TransactionConflict" => {
             ErrorKind::Unavailable
         }
         "MessageNotInflight" | "ReceiptHandleIsInvalid" => ErrorKind::LeaseLost,
-        "BatchRequestTooLong" => ErrorKind::TooLarge,
-        "InvalidMessageContents" | "InvalidParameterValue" | "Validation" => {
-            ErrorKind::InvalidInput
-        }
+        "BatchRequestTooLong" | "EntityTooLarge" | "MetadataTooLarge" => ErrorKind::TooLarge,
+        "InvalidArgument"
+        | "InvalidMessageContents"
+        | "InvalidParameterValue"
+        | "InvalidStorageClass"
+        | "InvalidTag"
+        | "Validation" => ErrorKind::InvalidInput,
         _ => return None,
     })
 }

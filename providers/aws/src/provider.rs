@@ -20,6 +20,8 @@ pub struct AwsProvider {
     pub(crate) sqs: Option<aws_sdk_sqs::Client>,
     #[cfg(feature = "dynamodb")]
     pub(crate) dynamodb: Option<aws_sdk_dynamodb::Client>,
+    #[cfg(feature = "s3")]
+    pub(crate) s3: Option<aws_sdk_s3::Client>,
 }
 
 impl AwsProvider {
@@ -53,6 +55,13 @@ impl AwsProvider {
         self.dynamodb = Some(client);
         self
     }
+
+    /// Uses this client for objects, with its region, endpoint and credentials.
+    #[cfg(feature = "s3")]
+    pub fn s3_client(mut self, client: aws_sdk_s3::Client) -> Self {
+        self.s3 = Some(client);
+        self
+    }
 }
 
 impl Provider for AwsProvider {
@@ -61,6 +70,22 @@ impl Provider for AwsProvider {
 
     fn name(&self) -> &'static str {
         "aws"
+    }
+
+    fn object_schemes(&self) -> &'static [&'static str] {
+        &[
+            #[cfg(feature = "s3")]
+            "s3",
+        ]
+    }
+
+    fn secret_schemes(&self) -> &'static [&'static str] {
+        &[
+            #[cfg(feature = "parameter-store")]
+            crate::parameter_store::SCHEME,
+            #[cfg(feature = "secrets-manager")]
+            crate::secrets_manager::SCHEME,
+        ]
     }
 
     fn connect(&self, config: AwsConfig) -> Result<Arc<dyn Connection>> {

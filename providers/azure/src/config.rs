@@ -15,6 +15,8 @@ pub struct AzureConfig {
     pub(crate) credentials: CredentialsConfig,
     pub(crate) service_bus: ServiceBusConfig,
     pub(crate) table: TableConfig,
+    pub(crate) blob: Service,
+    pub(crate) key_vault: Service,
 }
 
 /// The section `cloud.queues.<name>.azure`: how to create the queue, and what to assume of it if
@@ -51,6 +53,12 @@ pub(crate) struct ServiceBusConfig {
 pub(crate) struct TableConfig {
     pub(crate) endpoint: Text,
     pub(crate) create_table: bool,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub(crate) struct Service {
+    pub(crate) endpoint: Text,
 }
 
 /// The error for a setting, in the form to which the engine adds the key's file and line.

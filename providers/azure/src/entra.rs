@@ -1,6 +1,5 @@
 //! Tokens from Microsoft Entra ID.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -15,7 +14,6 @@ use azure_identity::{
 };
 use cloudbridge_core::{Error, ErrorKind, Result};
 use cloudbridge_http::TokenCache;
-use cloudbridge_http::reqwest::Url;
 use tokio::sync::OnceCell;
 
 use crate::config::{CredentialsConfig, refuse};
@@ -149,14 +147,7 @@ impl Tokens {
 
 /// A token opens every resource of its identity, so it may cross a network only encrypted.
 pub(crate) fn check_private(key: &str, endpoint: &str) -> Result<()> {
-    let is_local = |host: &str| {
-        let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
-        host == "localhost" || address.is_ok_and(|address| address.is_loopback())
-    };
-    let is_private = |url: Url| {
-        matches!(url.scheme(), "https" | "amqps") || url.host_str().is_some_and(is_local)
-    };
-    match Url::parse(endpoint).is_ok_and(is_private) {
+    match cloudbridge_http::is_private(endpoint) {
         true => Ok(()),
         false => refuse(key, "an Entra ID token goes only over TLS, or to this machine"),
     }

@@ -1,14 +1,19 @@
-//! Azure Service Bus queues and Table Storage key-value storage for CloudBridge.
-//!
-//! Each service is a feature of this crate: `service-bus` and `table`.
-#![cfg(any(feature = "service-bus", feature = "table"))]
+//! Azure's services for CloudBridge. Each is a feature of this crate.
+#![cfg(any(feature = "blob", feature = "key-vault", feature = "service-bus", feature = "table"))]
 
+#[cfg(feature = "blob")]
+mod blob;
 mod config;
+#[cfg(any(feature = "blob", feature = "service-bus", feature = "table"))]
 mod connection_string;
 mod entra;
+#[cfg(feature = "key-vault")]
+mod key_vault;
 mod provider;
 #[cfg(feature = "service-bus")]
 mod service_bus;
+#[cfg(any(feature = "blob", feature = "table"))]
+mod storage;
 #[cfg(feature = "table")]
 mod table;
 

@@ -2,9 +2,11 @@ use std::fmt;
 use std::sync::Arc;
 
 use azure_core::credentials::TokenCredential;
-use cloudbridge_core::{Connection, Error, ErrorKind, Provider, Result, async_trait};
+use cloudbridge_core::{Connection, Provider, Result, async_trait};
 
 use crate::entra::Identity;
+#[cfg(any(feature = "blob", feature = "table"))]
+use crate::storage::Account;
 use crate::{AzureConfig, AzureQueueConfig};
 
 /// The provider `azure`.
@@ -38,13 +40,43 @@ impl Provider for AzureProvider {
         "azure"
     }
 
+    fn object_schemes(&self) -> &'static [&'static str] {
+        &[
+            #[cfg(feature = "blob")]
+            "az",
+        ]
+    }
+
+    fn secret_schemes(&self) -> &'static [&'static str] {
+        &[
+            #[cfg(feature = "key-vault")]
+            "azure-keyvault",
+        ]
+    }
+
     fn connect(&self, config: AzureConfig) -> Result<Arc<dyn Connection>> {
         let identity = Arc::new(Identity::new(config.credentials.clone(), self.credential.clone()));
         Ok(Arc::new(AzureConnection {
             #[cfg(feature = "service-bus")]
             namespace: crate::service_bus::Namespace::of(&config, &identity)?.map(Arc::new),
             #[cfg(feature = "table")]
-            account: crate::table::Account::of(&config, &identity)?,
+            tables: Account::of(
+                &config,
+                &identity,
+                ("table", &config.table.endpoint),
+                crate::table::signed_text,
+            )?,
+            #[cfg(feature = "table")]
+            creates_tables: config.table.create_table,
+            #[cfg(feature = "blob")]
+            blobs: Account::of(
+                &config,
+                &identity,
+                ("blob", &config.blob.endpoint),
+                crate::blob::signed_text,
+            )?,
+            #[cfg(feature = "key-vault")]
+            vaults: Arc::new(crate::key_vault::Vaults::of(&config, &identity)?),
         }))
     }
 }
@@ -55,12 +87,24 @@ impl fmt::Debug for AzureProvider {
     }
 }
 
-/// A namespace and a storage account. An application that uses only one need not name the other.
+/// A namespace, a storage account and a vault. An application names only those that it uses.
 struct AzureConnection {
     #[cfg(feature = "service-bus")]
     namespace: Option<Arc<crate::service_bus::Namespace>>,
     #[cfg(feature = "table")]
-    account: Option<crate::table::Account>,
+    tables: Option<Account>,
+    #[cfg(feature = "table")]
+    creates_tables: bool,
+    #[cfg(feature = "blob")]
+    blobs: Option<Account>,
+    #[cfg(feature = "key-vault")]
+    vaults: Arc<crate::key_vault::Vaults>,
+}
+
+#[cfg(any(feature = "blob", feature = "service-bus", feature = "table"))]
+fn required<T: Clone>(service: &Option<T>, problem: &str) -> Result<T> {
+    use cloudbridge_core::{Error, ErrorKind};
+    service.clone().ok_or_else(|| Error::new(ErrorKind::Config, problem))
 }
 
 #[async_trait]
@@ -70,7 +114,11 @@ impl Connection for AzureConnection {
             #[cfg(feature = "service-bus")]
             self.namespace.as_ref().map(|namespace| namespace.url()),
             #[cfg(feature = "table")]
-            self.account.as_ref().map(|account| account.endpoint.clone()),
+            self.tables.as_ref().map(|account| account.endpoint.clone()),
+            #[cfg(feature = "blob")]
+            self.blobs.as_ref().map(|account| account.endpoint.clone()),
+            #[cfg(feature = "key-vault")]
+            self.vaults.default.clone(),
         ];
         let endpoints: Vec<_> = endpoints.into_iter().flatten().collect();
         if endpoints.is_empty() { "no service".to_owned() } else { endpoints.join(" and ") }
@@ -80,8 +128,7 @@ impl Connection for AzureConnection {
     async fn queues(&self) -> Result<Arc<dyn cloudbridge_core::queue::QueueDriver>> {
         let problem = "queues need a Service Bus namespace; set cloud.azure.connectionString or \
                        cloud.azure.namespace";
-        let namespace = self.namespace.clone();
-        let namespace = namespace.ok_or_else(|| Error::new(ErrorKind::Config, problem))?;
+        let namespace = required(&self.namespace, problem)?;
         Ok(Arc::new(crate::service_bus::ServiceBus::new(namespace).await?))
     }
 
@@ -93,8 +140,20 @@ impl Connection for AzureConnection {
         let problem = "the key-value store needs a storage account; set \
                        cloud.azure.storageConnectionString or cloud.azure.storageAccount, or name \
                        another provider in cloud.storage.provider";
-        let account = self.account.clone().ok_or_else(|| Error::new(ErrorKind::Config, problem))?;
-        let entities = crate::table::Entities::open(account, spec).await?;
+        let account = required(&self.tables, problem)?;
+        let entities = crate::table::Entities::open(account, spec, self.creates_tables).await?;
         Ok(Arc::new(cloudbridge_http::rows::Table(entities)))
+    }
+
+    #[cfg(feature = "blob")]
+    async fn objects(&self) -> Result<Arc<dyn cloudbridge_core::object::ObjectDriver>> {
+        let problem = "blobs need a storage account; set cloud.azure.storageConnectionString or \
+                       cloud.azure.storageAccount";
+        Ok(Arc::new(crate::blob::Blobs::new(required(&self.blobs, problem)?).await?))
+    }
+
+    #[cfg(feature = "key-vault")]
+    async fn secrets(&self, _: &str) -> Result<Arc<dyn cloudbridge_core::secret::SecretDriver>> {
+        Ok(self.vaults.clone())
     }
 }

@@ -5,7 +5,6 @@ use std::net::IpAddr;
 
 use cloudbridge_core::setting::Text;
 use cloudbridge_core::{Error, ErrorKind, Result};
-use cloudbridge_http::reqwest::Url;
 use serde::{Deserialize, Serialize};
 
 /// The section `cloud.gcp`, whose keys the provider guide lists.
@@ -17,6 +16,15 @@ pub struct GcpConfig {
     emulator_host: Text,
     pubsub: PubSub,
     firestore: Firestore,
+    storage: Place,
+    secret_manager: Place,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Place {
+    endpoint: Text,
+    emulator_host: Text,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -42,6 +50,10 @@ pub(crate) struct Settings {
     /// An error for a service that must not be used.
     pub(crate) pubsub: Result<Address>,
     pub(crate) firestore: Result<Address>,
+    #[cfg_attr(not(feature = "storage"), expect(dead_code))]
+    pub(crate) storage: Result<Address>,
+    #[cfg_attr(not(feature = "secret-manager"), expect(dead_code))]
+    pub(crate) secret_manager: Result<Address>,
 }
 
 #[derive(Clone)]
@@ -76,6 +88,22 @@ const FIRESTORE: Service = Service {
     variable: "FIRESTORE_EMULATOR_HOST",
 };
 
+const STORAGE: Service = Service {
+    name: "Cloud Storage",
+    url: "https://storage.googleapis.com",
+    endpoint_key: "storage.endpoint",
+    emulator_key: "storage.emulatorHost",
+    variable: "STORAGE_EMULATOR_HOST",
+};
+
+const SECRET_MANAGER: Service = Service {
+    name: "Secret Manager",
+    url: "https://secretmanager.googleapis.com",
+    endpoint_key: "secretManager.endpoint",
+    emulator_key: "secretManager.emulatorHost",
+    variable: "SECRET_MANAGER_EMULATOR_HOST",
+};
+
 impl GcpConfig {
     pub(crate) fn resolve(&self) -> Result<Settings> {
         let project = self.project_id.or_variable("GOOGLE_CLOUD_PROJECT");
@@ -94,13 +122,19 @@ impl GcpConfig {
         let pubsub = PUBSUB.chosen(&self.pubsub.endpoint, &self.emulator_host)?;
         let firestore =
             FIRESTORE.chosen(&self.firestore.endpoint, &self.firestore.emulator_host)?;
-        let has_emulator = pubsub.iter().chain(&firestore).any(|address| address.is_emulator);
+        let storage = STORAGE.chosen(&self.storage.endpoint, &self.storage.emulator_host)?;
+        let Place { endpoint, emulator_host } = &self.secret_manager;
+        let secrets = SECRET_MANAGER.chosen(endpoint, emulator_host)?;
+        let all = [&pubsub, &firestore, &storage, &secrets];
+        let has_emulator = all.into_iter().flatten().any(|address| address.is_emulator);
         Ok(Settings {
             project: project.to_owned(),
             credentials_file: self.credentials_file.get().map(str::to_owned),
             database: database.to_owned(),
             pubsub: pubsub.map_or_else(|| PUBSUB.by_default(has_emulator), Ok),
             firestore: firestore.map_or_else(|| FIRESTORE.by_default(has_emulator), Ok),
+            storage: storage.map_or_else(|| STORAGE.by_default(has_emulator), Ok),
+            secret_manager: secrets.map_or_else(|| SECRET_MANAGER.by_default(has_emulator), Ok),
         })
     }
 }
@@ -121,7 +155,7 @@ impl Service {
         }
     }
 
-    /// Whoever runs one service on an emulator does not expect the other to be the real one.
+    /// Whoever runs one service on an emulator does not expect another to be the real one.
     fn by_default(&self, has_emulator: bool) -> Result<Address> {
         let Self { name, url, endpoint_key, emulator_key, variable } = self;
         if has_emulator {
@@ -137,12 +171,7 @@ impl Service {
 
 fn with_credentials(key: &str, url: &str) -> Result<Address> {
     let url = cloudbridge_http::endpoint(key, url)?;
-    let is_local = |host: &str| {
-        let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
-        host == "localhost" || address.is_ok_and(|address| address.is_loopback())
-    };
-    let is_safe = |url: Url| url.scheme() == "https" || url.host_str().is_some_and(is_local);
-    if !Url::parse(&url).is_ok_and(is_safe) {
+    if !cloudbridge_http::is_private(&url) {
         return refuse(format!(
             "{key}: credentials go to it, so it must be https; for an emulator, set its host"
         ));

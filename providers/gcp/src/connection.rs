@@ -1,4 +1,4 @@
-//! Turns the settings into the two drivers.
+//! Turns the settings into drivers.
 
 use std::fmt;
 use std::sync::Arc;
@@ -39,6 +39,13 @@ impl GcpConnection {
         self.identity.headers().await?;
         Ok(Some(self.identity.clone()))
     }
+
+    #[cfg(any(feature = "secret-manager", feature = "storage"))]
+    async fn rest(&self, service: &'static str, at: &Result<Address>) -> Result<crate::rest::Rest> {
+        let address = at.clone()?;
+        let identity = (!address.is_emulator).then(|| self.identity.clone());
+        crate::rest::Rest::new(service, address.url, identity).await
+    }
 }
 
 #[async_trait]
@@ -71,6 +78,19 @@ impl Connection for GcpConnection {
         let database = Database::new(&address.url, identity, project, database).await?;
         let name = spec.table.as_deref().unwrap_or(cloudbridge_core::kv::KvSpec::DEFAULT_TABLE);
         Ok(Arc::new(cloudbridge_http::rows::Table(Collection::new(database, name)?)))
+    }
+
+    #[cfg(feature = "storage")]
+    async fn objects(&self) -> Result<Arc<dyn cloudbridge_core::object::ObjectDriver>> {
+        Ok(Arc::new(crate::storage::Buckets(
+            self.rest("Cloud Storage", &self.settings.storage).await?,
+        )))
+    }
+
+    #[cfg(feature = "secret-manager")]
+    async fn secrets(&self, _: &str) -> Result<Arc<dyn cloudbridge_core::secret::SecretDriver>> {
+        let rest = self.rest("Secret Manager", &self.settings.secret_manager).await?;
+        Ok(Arc::new(crate::secret_manager::Secrets { rest, project: self.project_id().to_owned() }))
     }
 }
 

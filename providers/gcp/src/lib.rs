@@ -1,7 +1,10 @@
-//! Google Cloud Pub/Sub queues and Firestore key-value storage for CloudBridge.
-//!
-//! Each service is a feature of this crate: `pubsub` and `firestore`.
-#![cfg(any(feature = "pubsub", feature = "firestore"))]
+//! Google Cloud's services for CloudBridge. Each is a feature of this crate.
+#![cfg(any(
+    feature = "firestore",
+    feature = "pubsub",
+    feature = "secret-manager",
+    feature = "storage"
+))]
 
 mod config;
 mod connection;
@@ -11,6 +14,12 @@ mod firestore;
 mod provider;
 #[cfg(feature = "pubsub")]
 mod pubsub;
+#[cfg(any(feature = "secret-manager", feature = "storage"))]
+mod rest;
+#[cfg(feature = "secret-manager")]
+mod secret_manager;
+#[cfg(feature = "storage")]
+mod storage;
 
 pub use config::GcpConfig;
 pub use connection::GcpConnection;

@@ -37,6 +37,20 @@ impl Provider for GcpProvider {
         "gcp"
     }
 
+    fn object_schemes(&self) -> &'static [&'static str] {
+        &[
+            #[cfg(feature = "storage")]
+            "gs",
+        ]
+    }
+
+    fn secret_schemes(&self) -> &'static [&'static str] {
+        &[
+            #[cfg(feature = "secret-manager")]
+            "gcp-secretmanager",
+        ]
+    }
+
     fn connect(&self, config: GcpConfig) -> Result<Arc<dyn Connection>> {
         Ok(Arc::new(GcpConnection::new(config.resolve()?, self.credentials.clone())))
     }

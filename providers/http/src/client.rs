@@ -30,6 +30,11 @@ impl Http {
         let builder = builder
             // Signed requests have a `host` header, which some servers refuse over HTTP/2.
             .http1_only()
+            // An object's bytes must come as they are stored, whatever features the application has.
+            .no_gzip()
+            .no_brotli()
+            .no_deflate()
+            .no_zstd()
             .redirect(Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
             .user_agent(concat!("cloudbridge/", env!("CARGO_PKG_VERSION")));
@@ -73,7 +78,8 @@ impl Http {
         };
 
         let mut response = self.0.execute(request).await.map_err(failed)?;
-        let mut body = Vec::new();
+        let announced = response.content_length().unwrap_or(0).min(MAX_REPLY_BYTES as u64);
+        let mut body = Vec::with_capacity(announced as usize);
         while let Some(chunk) = response.chunk().await.map_err(failed)? {
             if body.len() + chunk.len() > MAX_REPLY_BYTES {
                 let problem = format!("{host} sent more than {MAX_REPLY_BYTES} bytes");

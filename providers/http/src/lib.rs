@@ -1,6 +1,7 @@
 //! What CloudBridge's REST drivers share. It is not meant for applications.
 
 mod client;
+pub mod objects;
 mod repeat;
 mod reply;
 pub mod rows;
@@ -12,4 +13,4 @@ pub use repeat::repeat;
 pub use reply::Reply;
 pub use reqwest;
 pub use token::TokenCache;
-pub use url::{encode, endpoint};
+pub use url::{encode, endpoint, is_private};

@@ -25,6 +25,12 @@ impl Reply {
         self.headers.get(name)?.to_str().ok()
     }
 
+    /// A header that the reply must have.
+    pub fn required(&self, name: &str) -> Result<&str> {
+        let problem = || format!("the reply has no {name} header; check the endpoint");
+        self.header(name).ok_or_else(|| Error::new(ErrorKind::InvalidData, problem()))
+    }
+
     /// The body as JSON. The error quotes none of it, since it may hold a token or a user's data.
     pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
         serde_json::from_slice(&self.body).map_err(|cause| {

@@ -1,3 +1,5 @@
+use std::net::IpAddr;
+
 use cloudbridge_core::{Error, ErrorKind, Result};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Url;
@@ -22,4 +24,15 @@ pub fn endpoint(key: &str, value: &str) -> Result<String> {
         Error::new(ErrorKind::Config, format!("{key}: {problem}"))
     })?;
     Ok(url.as_str().trim_end_matches('/').to_owned())
+}
+
+/// Whether what is sent to `url` is encrypted, or stays on this machine.
+pub fn is_private(url: &str) -> bool {
+    let is_local = |host: &str| {
+        let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+        host == "localhost" || address.is_ok_and(|address| address.is_loopback())
+    };
+    Url::parse(url).is_ok_and(|url| {
+        matches!(url.scheme(), "https" | "amqps") || url.host_str().is_some_and(is_local)
+    })
 }

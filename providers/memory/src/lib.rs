@@ -1,9 +1,10 @@
-//! In-memory queues and key-value storage for CloudBridge.
+//! In-memory queues, key-value storage and objects for CloudBridge.
 //!
 //! Everything runs on tokio's clock, with no thread or background task, so a test with paused time
 //! passes through delays, leases and expiries at once. Nothing outlives the process.
 
 mod kv;
+mod objects;
 mod outbox;
 mod provider;
 mod queue;

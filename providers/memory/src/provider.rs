@@ -2,11 +2,13 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use cloudbridge_core::kv::{KvDriver, KvSpec};
+use cloudbridge_core::object::ObjectDriver;
 use cloudbridge_core::queue::QueueDriver;
 use cloudbridge_core::{Connection, NoConfig, Provider, Result, async_trait};
 
 use crate::enter;
 use crate::kv::MemoryKv;
+use crate::objects::MemoryObjects;
 use crate::queue::MemoryQueues;
 
 /// The provider `memory`. Each connection is a fresh store that shares nothing with any other.
@@ -29,6 +31,10 @@ impl Provider for MemoryProvider {
         "memory"
     }
 
+    fn object_schemes(&self) -> &'static [&'static str] {
+        &["memory"]
+    }
+
     fn connect(&self, _config: NoConfig) -> Result<Arc<dyn Connection>> {
         Ok(Arc::new(MemoryConnection::default()))
     }
@@ -37,6 +43,7 @@ impl Provider for MemoryProvider {
 #[derive(Default)]
 struct MemoryConnection {
     queues: MemoryQueues,
+    objects: MemoryObjects,
     tables: Mutex<BTreeMap<String, Arc<MemoryKv>>>,
 }
 
@@ -53,5 +60,9 @@ impl Connection for MemoryConnection {
     async fn kv(&self, spec: &KvSpec) -> Result<Arc<dyn KvDriver>> {
         let name = spec.table.as_deref().unwrap_or(KvSpec::DEFAULT_TABLE);
         Ok(enter(&self.tables).await.entry(name.to_owned()).or_default().clone())
+    }
+
+    async fn objects(&self) -> Result<Arc<dyn ObjectDriver>> {
+        Ok(Arc::new(self.objects.clone()))
     }
 }

@@ -26,8 +26,10 @@ pub(crate) struct Call {
     method: Method,
     url: String,
     query: Vec<(&'static str, String)>,
-    headers: Vec<(&'static str, String)>,
+    headers: Vec<(String, String)>,
     body: Option<Bytes>,
+    /// An object's bytes, which the signature does not cover.
+    content: Option<Bytes>,
 }
 
 #[derive(Default, Deserialize)]
@@ -95,7 +97,7 @@ impl Api {
 
 impl Call {
     pub(crate) fn new(method: Method, url: String) -> Self {
-        Self { method, url, query: Vec::new(), headers: Vec::new(), body: None }
+        Self { method, url, query: Vec::new(), headers: Vec::new(), body: None, content: None }
     }
 
     pub(crate) fn get(url: String) -> Self {
@@ -109,6 +111,17 @@ impl Call {
         Ok(Self { body: Some(body.into()), ..Self::new(method, url) })
     }
 
+    /// A POST must sign a body, even where it has none.
+    pub(crate) fn empty_post(url: String) -> Self {
+        Self { body: Some(Bytes::new()), ..Self::new(Method::POST, url) }
+    }
+
+    pub(crate) fn upload(url: String, content: Bytes) -> Self {
+        let length = content.len().to_string();
+        Self { content: Some(content), ..Self::new(Method::PUT, url) }
+            .header_if("content-length", Some(&length))
+    }
+
     pub(crate) fn query(self, name: &'static str, value: impl ToString) -> Self {
         self.query_if(name, Some(value))
     }
@@ -118,18 +131,21 @@ impl Call {
         self
     }
 
-    pub(crate) fn header_if(mut self, name: &'static str, value: Option<&str>) -> Self {
-        self.headers.extend(value.map(|value| (name, value.to_owned())));
+    pub(crate) fn header_if(mut self, name: &str, value: Option<&str>) -> Self {
+        self.headers.extend(value.map(|value| (name.to_owned(), value.to_owned())));
         self
     }
 
     pub(crate) async fn send(&self, http: &Http, signer: &Signer) -> Result<Reply> {
         let request = http.request(self.method.clone(), &self.url).query(&self.query);
         let add =
-            |request: RequestBuilder, (name, value): &(&str, String)| request.header(*name, value);
+            |request: RequestBuilder, (name, value): &(String, String)| request.header(name, value);
         let mut request = Http::build(self.headers.iter().fold(request, add))?;
         *request.body_mut() = self.body.clone().map(Into::into);
         signer.sign(&mut request, clock::now())?;
+        if let Some(content) = &self.content {
+            *request.body_mut() = Some(content.clone().into());
+        }
         http.send(request).await
     }
 }
@@ -139,6 +155,7 @@ pub(crate) fn refusal(reply: &Reply) -> Error {
     let Problem { code, message } = reply.json().unwrap_or_default();
     let kind = match code.as_str() {
         "IncorrectState" | "LockConflict" => ErrorKind::Unavailable,
+        "ConcurrentObjectUpdate" => ErrorKind::Throttled,
         _ => reply.kind(),
     };
     let mut detail = format!("{code} {message}");

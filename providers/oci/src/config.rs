@@ -22,6 +22,8 @@ pub struct OciConfig {
     pub(crate) visibility_in_seconds: u32,
     pub(crate) polling_timeout_seconds: Option<u32>,
     pub(crate) nosql: NoSql,
+    pub(crate) object_storage: ObjectStorage,
+    pub(crate) vault: Vault,
 }
 
 /// The section `cloud.queues.<name>.oci`.
@@ -47,6 +49,21 @@ pub(crate) struct NoSql {
     pub(crate) create_table: bool,
 }
 
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub(crate) struct ObjectStorage {
+    pub(crate) endpoint: Text,
+    pub(crate) namespace: Text,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Vault {
+    pub(crate) id: Text,
+    pub(crate) endpoint: Text,
+    pub(crate) admin_endpoint: Text,
+}
+
 impl Default for OciConfig {
     fn default() -> Self {
         Self {
@@ -63,6 +80,8 @@ impl Default for OciConfig {
             visibility_in_seconds: 30,
             polling_timeout_seconds: None,
             nosql: NoSql::default(),
+            object_storage: ObjectStorage::default(),
+            vault: Vault::default(),
         }
     }
 }
@@ -75,6 +94,9 @@ impl OciConfig {
             ("metadataEndpoint", &self.metadata_endpoint),
             ("federationEndpoint", &self.federation_endpoint),
             ("nosql.endpoint", &self.nosql.endpoint),
+            ("objectStorage.endpoint", &self.object_storage.endpoint),
+            ("vault.endpoint", &self.vault.endpoint),
+            ("vault.adminEndpoint", &self.vault.admin_endpoint),
         ] {
             url(key, endpoint)?;
         }

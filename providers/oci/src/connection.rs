@@ -1,7 +1,9 @@
 use std::sync::Arc;
 
 use cloudbridge_core::kv::{KvDriver, KvSpec};
+use cloudbridge_core::object::ObjectDriver;
 use cloudbridge_core::queue::QueueDriver;
+use cloudbridge_core::secret::SecretDriver;
 use cloudbridge_core::{Connection, Result, async_trait};
 use cloudbridge_http::rows::Table;
 use tokio::sync::OnceCell;
@@ -9,7 +11,9 @@ use tokio::sync::OnceCell;
 use crate::OciConfig;
 use crate::api::Api;
 use crate::nosql::NoSqlTable;
+use crate::objects::Buckets;
 use crate::queue::OciQueues;
+use crate::vault::Vault;
 
 pub(crate) struct OciConnection {
     config: Arc<OciConfig>,
@@ -42,5 +46,13 @@ impl Connection for OciConnection {
     async fn kv(&self, spec: &KvSpec) -> Result<Arc<dyn KvDriver>> {
         let name = spec.table.as_deref().unwrap_or(KvSpec::DEFAULT_TABLE);
         Ok(Arc::new(Table(NoSqlTable::open(self.api().await?, name).await?)))
+    }
+
+    async fn objects(&self) -> Result<Arc<dyn ObjectDriver>> {
+        Ok(Arc::new(Buckets::open(self.api().await?).await?))
+    }
+
+    async fn secrets(&self, _: &str) -> Result<Arc<dyn SecretDriver>> {
+        Ok(Arc::new(Vault(self.api().await?)))
     }
 }

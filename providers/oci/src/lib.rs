@@ -1,13 +1,15 @@
-//! Oracle Cloud Queue and NoSQL key-value storage for CloudBridge, over their REST APIs.
+//! Oracle Cloud's Queue, NoSQL, Object Storage and Vault for CloudBridge, over their REST APIs.
 
 mod api;
 mod auth;
 mod config;
 mod connection;
 mod nosql;
+mod objects;
 mod provider;
 mod queue;
 mod region;
+mod vault;
 mod work;
 
 pub use config::{OciConfig, OciQueueConfig};

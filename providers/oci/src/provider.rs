@@ -26,6 +26,14 @@ impl Provider for OciProvider {
         "oci"
     }
 
+    fn object_schemes(&self) -> &'static [&'static str] {
+        &["oci"]
+    }
+
+    fn secret_schemes(&self) -> &'static [&'static str] {
+        &["oci-vault"]
+    }
+
     fn connect(&self, config: OciConfig) -> Result<Arc<dyn Connection>> {
         config.check()?;
         Ok(Arc::new(OciConnection::new(config)))

@@ -43,7 +43,7 @@ impl Home {
         let unknown = || wrong(format!("the tenancy's realm is not known; set cloud.oci.{key}"));
         let (region, domain) = (region.to_lowercase(), self.domain.as_ref().ok_or_else(unknown)?);
         Ok(match service {
-            "auth" => format!("https://auth.{region}.{domain}"),
+            "auth" | "objectstorage" => format!("https://{service}.{region}.{domain}"),
             _ => format!("https://{service}.{region}.oci.{domain}"),
         })
     }
@@ -63,6 +63,7 @@ mod tests {
             (endpoint("messaging", "oc1", None), "https://messaging.us-home-1.oci.oraclecloud.com"),
             (endpoint("nosql", "oc19", Some("EU-a-2")), "https://nosql.eu-a-2.oci.oraclecloud.eu"),
             (endpoint("auth", "oc8", None), "https://auth.us-home-1.oraclecloud8.com"),
+            (endpoint("objectstorage", "oc1", None), "//objectstorage.us-home-1.oraclecloud.com"),
             (endpoint("nosql", "oc99", None), "realm is not known; set cloud.oci.key"),
             (endpoint("nosql", "oc1", Some("iad")), "a full name, such as us-ashburn-1"),
         ] {

@@ -5,9 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use cloudbridge_core::{Result, clock};
+use sqlx::pool::PoolConnection;
 use sqlx::postgres::{PgArguments, PgListener, PgPoolOptions, PgRow};
 use sqlx::query::Query;
-use sqlx::{PgPool, Postgres, Row, Transaction};
+use sqlx::{Connection, PgConnection, PgPool, Postgres, Row, Transaction};
 
 use crate::error::translate;
 
@@ -16,6 +17,7 @@ pub(crate) type Statement<'a> = Query<'a, Postgres, PgArguments>;
 /// The timeout frees the locks of a client that stalls before its commit.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
     SET LOCAL idle_in_transaction_session_timeout = '30s'";
+const RETURN_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub(crate) struct Database {
@@ -32,14 +34,15 @@ impl Database {
     /// Our statements take a lock and then read what was committed before it, which a stricter
     /// isolation would hide. Until this has found that sessions have none, each statement says so.
     pub(crate) async fn check_isolation(&self) -> Result<()> {
-        let level = sqlx::raw_sql("SHOW transaction_isolation").fetch_one(&self.pool).await;
+        let mut lent = self.lend().await?;
+        let level = sqlx::raw_sql("SHOW transaction_isolation").fetch_one(lent.connection()).await;
         let level: String = level.and_then(|row| row.try_get(0)).map_err(translate)?;
         self.is_read_committed.store(level == "read committed", Ordering::Relaxed);
         Ok(())
     }
 
-    pub(crate) async fn begin(&self) -> sqlx::Result<Transaction<'static, Postgres>> {
-        self.pool.begin_with(BEGIN).await
+    pub(crate) async fn lend(&self) -> Result<Lent> {
+        self.pool.acquire().await.map(Lent).map_err(translate)
     }
 
     /// The statement, as it may be sent on any connection to this database.
@@ -48,11 +51,12 @@ impl Database {
     }
 
     pub(crate) async fn rows(&self, statement: Statement<'_>) -> Result<Vec<PgRow>> {
+        let mut lent = self.lend().await?;
         if self.prepares && self.is_read_committed.load(Ordering::Relaxed) {
-            return statement.fetch_all(&self.pool).await.map_err(translate);
+            return statement.fetch_all(lent.connection()).await.map_err(translate);
         }
         // An unnamed statement takes two round trips, which a pooler keeps together only like this.
-        let mut transaction = self.begin().await.map_err(translate)?;
+        let mut transaction = lent.begin().await?;
         let rows = self.adapt(statement).fetch_all(&mut *transaction).await.map_err(translate)?;
         transaction.commit().await.map_err(translate)?;
         Ok(rows)
@@ -82,6 +86,28 @@ impl Database {
         let mut listener = PgListener::connect_with(&own).await.map_err(translate)?;
         listener.listen(channel).await.map_err(translate)?;
         Ok(listener)
+    }
+}
+
+/// A connection of the pool, which gets its place back even if the server never answers again.
+pub(crate) struct Lent(PoolConnection<Postgres>);
+
+impl Lent {
+    pub(crate) fn connection(&mut self) -> &mut PgConnection {
+        &mut self.0
+    }
+
+    pub(crate) async fn begin(&mut self) -> Result<Transaction<'_, Postgres>> {
+        self.0.begin_with(BEGIN).await.map_err(translate)
+    }
+}
+
+impl Drop for Lent {
+    fn drop(&mut self) {
+        // sqlx pings a connection that comes back, with no deadline. Dropping that closes it.
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            runtime.spawn(tokio::time::timeout(RETURN_TIMEOUT, self.0.return_to_pool()));
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! CloudBridge's queues, key-value store, outbox and inbox on PostgreSQL, through [`sqlx`].
 
+mod config;
 mod database;
 mod error;
 mod kv;
@@ -8,7 +9,8 @@ mod provider;
 mod queue;
 mod schema;
 
+pub use config::PostgresConfig;
 pub use outbox::OUTBOX_TABLES;
-pub use provider::{PostgresConfig, PostgresConnection, PostgresProvider};
+pub use provider::{PostgresConnection, PostgresProvider};
 pub use schema::MIGRATIONS;
 pub use sqlx;

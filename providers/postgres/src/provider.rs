@@ -1,48 +1,22 @@
 use std::fmt;
-use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
 use cloudbridge_core::kv::{KvDriver, KvSpec};
 use cloudbridge_core::outbox::OutboxStore;
 use cloudbridge_core::queue::QueueDriver;
-use cloudbridge_core::setting::Secret;
-use cloudbridge_core::{Connection, Error, ErrorKind, NoConfig, Provider, Result, async_trait};
-use serde::{Deserialize, Serialize};
+use cloudbridge_core::{Connection, NoConfig, Provider, Result, async_trait};
 use sqlx::PgPool;
-use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
+use sqlx::postgres::PgPoolOptions;
 
 use crate::database::Database;
 use crate::kv::PostgresKv;
 use crate::outbox::PostgresOutbox;
 use crate::queue::PostgresQueues;
-use crate::schema;
+use crate::{PostgresConfig, schema};
 
 /// The pool tries to connect until this has passed, and then tells no cause.
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// The section `cloud.postgres`.
-#[derive(Clone, Debug, Deserialize, Serialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct PostgresConfig {
-    url: Secret,
-    max_connections: NonZeroU32,
-    notify: bool,
-    poll_interval_ms: NonZeroU32,
-    prepared_statements: bool,
-}
-
-impl Default for PostgresConfig {
-    fn default() -> Self {
-        Self {
-            url: Secret::default(),
-            max_connections: NonZeroU32::MIN.saturating_add(9),
-            notify: true,
-            poll_interval_ms: NonZeroU32::MIN.saturating_add(499),
-            prepared_statements: true,
-        }
-    }
-}
 
 /// The provider `postgres`. Its connections are [`PostgresConnection`]s.
 #[derive(Clone, Default)]
@@ -73,27 +47,12 @@ impl Provider for PostgresProvider {
     }
 
     fn connect(&self, config: PostgresConfig) -> Result<Arc<dyn Connection>> {
-        let options = |url: &str| {
-            let scheme = url.split_once("://")?.0.to_lowercase();
-            let is_ours = ["postgres", "postgresql"].contains(&scheme.as_str());
-            // The parser's errors can quote the URL.
-            url.parse::<PgConnectOptions>().ok().filter(|_| is_ours)
+        let pool = match (config.url.get(), &self.pool) {
+            (None, Some(given)) => given.clone(),
+            _ => (PgPoolOptions::new().max_connections(config.max_connections.get()))
+                .acquire_timeout(ACQUIRE_TIMEOUT)
+                .connect_lazy_with(config.options()?),
         };
-        let pool = match config.url.get() {
-            None => self.pool.clone(),
-            Some(url) => options(url).map(|options| {
-                // Poolers refuse this start-up parameter, and its default has long been enough.
-                let mut options = options.extra_float_digits(None);
-                if !config.prepared_statements {
-                    options = options.statement_cache_capacity(0);
-                }
-                let pool = PgPoolOptions::new().max_connections(config.max_connections.get());
-                pool.acquire_timeout(ACQUIRE_TIMEOUT).connect_lazy_with(options)
-            }),
-        };
-        let problem = "url: expected postgres://USER:PASSWORD@HOST:PORT/DATABASE, with any special \
-                       character of the password percent-encoded";
-        let pool = pool.ok_or_else(|| Error::new(ErrorKind::Config, problem))?;
         let database = Database::new(pool, config.prepared_statements);
         let poll_interval = Duration::from_millis(config.poll_interval_ms.get().into());
         let queues = PostgresQueues::new(database.clone(), config.notify, poll_interval);

@@ -15,7 +15,8 @@ const LOCK: &str = "SELECT pg_advisory_xact_lock(1667396451, 0)";
 
 /// Brings the schema up to date. One that is so already needs no lock, and no right to change it.
 pub(crate) async fn migrate(database: &Database) -> Result<()> {
-    let mut transaction = database.begin().await.map_err(translate)?;
+    let mut lent = database.lend().await?;
+    let mut transaction = lent.begin().await?;
     let found = upgrade(&mut transaction).await.map_err(|error| {
         translate(error).context("cannot create or upgrade CloudBridge's tables")
     })?;

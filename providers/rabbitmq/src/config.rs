@@ -1,6 +1,6 @@
 use std::num::{NonZeroU16, NonZeroU64, NonZeroUsize};
 
-use cloudbridge_core::setting::{Secret, Text};
+use cloudbridge_core::setting::{Secret, Text, has_stray_at};
 use cloudbridge_core::{Error, ErrorKind, Result};
 use lapin::uri::{AMQPScheme, AMQPUri};
 use serde::{Deserialize, Serialize};
@@ -53,7 +53,8 @@ impl RabbitMqConfig {
     pub(crate) fn uri(&self) -> Result<Option<AMQPUri>> {
         let Some(url) = self.url.get() else { return Ok(None) };
         // The parser's errors can quote the URL.
-        let mut uri: AMQPUri = url.parse().map_err(|_| bad_url())?;
+        let mut uri: AMQPUri =
+            url.parse().ok().filter(|_| !has_stray_at(url)).ok_or_else(bad_url)?;
         if uri.vhost.is_empty() {
             uri.vhost.push('/');
         }

@@ -1,6 +1,6 @@
 //! How queues are declared, and how one that exists was.
 
-use cloudbridge_core::{ErrorKind, Result};
+use cloudbridge_core::{Error, ErrorKind, Result};
 use lapin::options::QueueDeclareOptions;
 use lapin::types::{AMQPValue, FieldTable};
 
@@ -16,8 +16,16 @@ const USUAL_DELIVERY_LIMIT: u32 = 20;
 const MAX_ARGUMENTS: usize = 24;
 
 pub(crate) struct Declared {
-    pub(crate) is_ordered: bool,
+    pub(crate) order: Order,
     pub(crate) delivery_limit: Option<u32>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Order {
+    Kept,
+    None,
+    /// The declaration cannot be read, and the configuration does not say.
+    Unknown,
 }
 
 pub(crate) fn text(value: &str) -> AMQPValue {
@@ -61,6 +69,7 @@ pub(crate) async fn find(link: &Link, name: &str, is_said_ordered: bool) -> Resu
     if is_said_ordered {
         known.insert(SINGLE_ACTIVE_CONSUMER.into(), true.into());
     }
+    let mut is_hidden = false;
     for _ in 0..MAX_ARGUMENTS {
         let refusal = match link.declare_queue(name, known.clone()).await {
             Ok(()) => break,
@@ -77,6 +86,7 @@ pub(crate) async fn find(link: &Link, name: &str, is_said_ordered: bool) -> Resu
                      several listeners do not keep order: {refusal}"
                 );
             }
+            is_hidden = true;
             break;
         };
         let mut arguments = known.inner().clone();
@@ -86,15 +96,28 @@ pub(crate) async fn find(link: &Link, name: &str, is_said_ordered: bool) -> Resu
     }
 
     let known = known.inner();
+    if known.get(QUEUE_TYPE) == Some(&text("stream")) {
+        let problem =
+            "it is a stream, which keeps what is acknowledged; use a classic or quorum queue";
+        return Err(Error::new(ErrorKind::Unsupported, problem));
+    }
     let is_quorum = known.get(QUEUE_TYPE) == Some(&text("quorum"));
     let delivery_limit = match known.get(DELIVERY_LIMIT) {
         Some(AMQPValue::LongLongInt(limit)) => u32::try_from(*limit).ok(),
         _ => is_quorum.then_some(USUAL_DELIVERY_LIMIT),
     };
-    Ok(Declared {
-        is_ordered: known.get(SINGLE_ACTIVE_CONSUMER) == Some(&true.into()),
-        delivery_limit,
-    })
+    if delivery_limit == Some(0) {
+        tracing::warn!(
+            queue = name,
+            "with a {DELIVERY_LIMIT} of 0, a crash drops what was delivered"
+        );
+    }
+    let order = match known.get(SINGLE_ACTIVE_CONSUMER) == Some(&true.into()) {
+        true => Order::Kept,
+        false if is_hidden => Order::Unknown,
+        false => Order::None,
+    };
+    Ok(Declared { order, delivery_limit })
 }
 
 /// The argument that a refusal names, and the value that the queue has for it, if any.

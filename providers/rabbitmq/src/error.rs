@@ -9,6 +9,11 @@ const NOT_ALLOWED: u16 = 530;
 const NOT_IMPLEMENTED: u16 = 540;
 
 pub(crate) fn translate(error: lapin::Error) -> Error {
+    if matches!(error.kind(), lapin::ErrorKind::ParsingError(_)) {
+        let problem = "RabbitMQ sent what cannot be read, such as a message whose id, correlation id \
+                       or header name is not UTF-8";
+        return Error::new(ErrorKind::InvalidData, problem);
+    }
     let lapin::ErrorKind::ProtocolError(refusal) = error.kind() else {
         let problem = "the connection to RabbitMQ failed";
         return Error::new(ErrorKind::Unavailable, problem).with_source(error);

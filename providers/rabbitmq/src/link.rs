@@ -77,6 +77,12 @@ struct Dial {
 }
 
 impl Link {
+    /// One with the same settings and a connection of its own.
+    pub(crate) fn twin(&self) -> Self {
+        let (config, dialer) = (self.config.clone(), self.dialer.clone());
+        Self { name: self.name, config, dialer, last_dial: <_>::default(), idle: <_>::default() }
+    }
+
     pub(crate) async fn connection(&self) -> Result<Arc<Connection>> {
         let asked_at = Instant::now();
         let mut last = self.last_dial.lock().await;

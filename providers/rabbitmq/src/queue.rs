@@ -6,7 +6,7 @@ use cloudbridge_core::queue::{Outgoing, Queue, QueueStats, SubscribeOptions, Sub
 use cloudbridge_core::{Capabilities, Result, Support, async_trait, clock};
 
 use crate::consume::{Consumer, MAX_WINDOW};
-use crate::declaration::Declared;
+use crate::declaration::{Declared, Order};
 use crate::delay::MAX_DELAY;
 use crate::message;
 use crate::target::Target;
@@ -17,11 +17,12 @@ const TRANSIT: Duration = Duration::from_millis(150);
 pub(crate) struct OpenQueue {
     target: Arc<Target>,
     capabilities: Capabilities,
+    order: Order,
 }
 
 impl OpenQueue {
     pub(crate) fn new(target: Arc<Target>, declared: &Declared) -> Self {
-        Self { capabilities: capabilities(&target, declared), target }
+        Self { capabilities: capabilities(&target, declared), target, order: declared.order }
     }
 
     async fn count(&self) -> Result<QueueStats> {
@@ -57,8 +58,7 @@ impl Queue for OpenQueue {
 
     async fn subscribe(&self, _: &SubscribeOptions) -> Result<Arc<dyn Subscription>> {
         self.target.ready().await?;
-        let is_ordered = self.capabilities.ordering.is_supported();
-        Ok(Arc::new(Consumer::new(self.target.clone(), is_ordered)))
+        Ok(Arc::new(Consumer::new(self.target.clone(), self.order)))
     }
 
     async fn stats(&self) -> Result<QueueStats> {
@@ -91,7 +91,7 @@ impl Queue for OpenQueue {
 fn capabilities(target: &Target, declared: &Declared) -> Capabilities {
     let (config, mut it) = (&target.server.config, Capabilities::default());
     it.interruptible_receive = true;
-    if declared.is_ordered {
+    if declared.order == Order::Kept {
         // Deliveries are not counted: a crash would count against all that was prefetched.
         it.ordering = Support::Native;
         it.limits.max_release_delay = clock::FOREVER;

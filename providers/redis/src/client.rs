@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use cloudbridge_core::setting::Text;
+use cloudbridge_core::setting::has_stray_at;
 use cloudbridge_core::{Error, ErrorKind, Result};
 use redis::cluster::ClusterClient;
 use redis::io::tcp::TcpSettings;
@@ -110,7 +111,8 @@ impl Server {
 fn nodes(config: &RedisConfig) -> Result<Vec<ConnectionInfo>> {
     let urls = config.url.get().unwrap_or_default().split_whitespace();
     // The parser's errors can quote the URL.
-    let nodes: Option<Vec<_>> = urls.map(|url| url.into_connection_info().ok()).collect();
+    let nodes: Option<Vec<_>> =
+        urls.map(|url| url.into_connection_info().ok().filter(|_| !has_stray_at(url))).collect();
     let nodes = nodes.filter(|nodes| !nodes.is_empty()).ok_or_else(|| {
         mistake(
             "url: expected redis://USER:PASSWORD@HOST:PORT/DATABASE, or rediss:// for TLS, with \

@@ -30,12 +30,26 @@ async fn each_way_to_name_a_service_leads_to_its_endpoint() {
             "a.servicebus.usgovcloudapi.net",
             "amqps://a.servicebus.usgovcloudapi.net:5671",
         ),
-        ("storageAccount", "shop", "https://shop.table.core.windows.net"),
-        ("storageConnectionString", china, "https://shop.table.core.chinacloudapi.cn"),
+        (
+            "storageAccount",
+            "shop",
+            "https://shop.table.core.windows.net and https://shop.blob.core.windows.net",
+        ),
+        (
+            "storageConnectionString",
+            "BlobEndpoint=https://b.test;SharedAccessSignature=s",
+            "https://b.test",
+        ),
+        ("keyVault.endpoint", "https://Shop.vault.azure.net/", "https://shop.vault.azure.net"),
+        (
+            "storageConnectionString",
+            china,
+            "https://shop.table.core.chinacloudapi.cn and https://shop.blob.core.chinacloudapi.cn",
+        ),
         (
             "storageConnectionString",
             "UseDevelopmentStorage=true",
-            "http://127.0.0.1:10002/devstoreaccount1",
+            "http://127.0.0.1:10002/devstoreaccount1 and http://127.0.0.1:10000/devstoreaccount1",
         ),
     ] {
         assert_eq!(with(&[(key, value)]).await.unwrap().drivers().describe(), endpoint);

@@ -1,9 +1,11 @@
 //! The Azure provider, over the wire.
 
-#[cfg(feature = "azure-table")]
+#[cfg(feature = "azure-storage")]
 mod azurite;
-#[cfg(all(feature = "azure-service-bus", feature = "azure-table"))]
+#[cfg(all(feature = "azure-service-bus", feature = "azure-storage"))]
 mod config;
+#[cfg(feature = "azure-key-vault")]
+mod key_vault;
 #[cfg(feature = "azure-service-bus")]
 pub(crate) mod service_bus;
 

@@ -87,5 +87,5 @@ async fn secrets_show_nowhere_unless_they_are_revealed() {
     let all = format!("{before} {cloud:?} {config:?} {:?} {wrong_type:?}", config.settings());
     assert!(!all.contains("hunter2"), "{all}");
     assert_eq!(shown(&cloud, "db.host"), "db");
-    assert_eq!(config.settings_under("db.note")[0].reveal(), "uses hunter2");
+    assert_eq!(config.settings_under("db.note")[0].reveal(), Some("uses hunter2"));
 }

@@ -1,3 +1,4 @@
+mod imports;
 mod layers;
 mod mistakes;
 mod providers;

@@ -18,6 +18,7 @@ async fn a_bad_setting_is_named_and_its_password_is_not_shown() {
         (at(""), "url"),
         (at("http://me:hunter2@localhost"), "url"),
         (at("amqp://me:hunter2@localhost:port"), "url"),
+        (at("amqp://me:a@b/hunter2@localhost"), "url"),
         (good().set("cloud.rabbitmq.caFile", "ca.pem"), "caFile"),
         (
             good().set("cloud.rabbitmq.managementUrl", "http://me:hunter2@localhost"),

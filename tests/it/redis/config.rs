@@ -9,6 +9,7 @@ async fn mistakes_name_their_key_and_no_secret() {
     for (key, value, says) in [
         ("cloud.redis.url", "http://me:hunter2@host", "expected redis://"),
         ("cloud.redis.url", "redis://me:hunter2@a redis://me:hunter2@b", "`cluster: true`"),
+        ("cloud.redis.url", "redis://me:a@host/0?hunter2@host", "percent-encoded"),
         ("cloud.redis.caFile", "ca.pem", "rediss://"),
         ("cloud.redis.certFile", "me.pem", "keyFile"),
         ("cloud.redis.namespace", "{all}", "without braces"),

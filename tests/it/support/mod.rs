@@ -1,6 +1,7 @@
 mod brokers;
 mod log;
 mod spy;
+pub(crate) mod stores;
 
 use std::sync::Arc;
 use std::time::Duration;

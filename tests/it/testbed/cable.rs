@@ -10,6 +10,7 @@ use tokio::sync::watch;
 pub(crate) struct Cable {
     pub(crate) port: u16,
     is_plugged: watch::Sender<bool>,
+    stalls: watch::Sender<()>,
 }
 
 impl Cable {
@@ -21,18 +22,24 @@ impl Cable {
     pub(crate) async fn slow(server_port: u16, rate: u32) -> Self {
         let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
         let (port, is_plugged) = (socket.local_addr().unwrap().port(), watch::Sender::new(true));
-        let state = is_plugged.subscribe();
+        let (state, stalls) = (is_plugged.subscribe(), watch::Sender::new(()));
+        let stalling = stalls.clone();
         tokio::spawn(async move {
             while let Ok((client, _)) = socket.accept().await {
-                tokio::spawn(carry(client, server_port, rate, state.clone()));
+                tokio::spawn(carry(client, server_port, rate, state.clone(), stalling.subscribe()));
             }
         });
-        Self { port, is_plugged }
+        Self { port, is_plugged, stalls }
     }
 
     /// Breaks the connections that are open.
     pub(crate) fn cut(&self) {
         self.is_plugged.send_replace(true);
+    }
+
+    /// Leaves those open, and carries nothing more on them.
+    pub(crate) fn stall(&self) {
+        self.stalls.send_replace(());
     }
 
     /// Breaks those, and every new one until the next `cut`, as a server that is down would.
@@ -46,6 +53,7 @@ async fn carry(
     server_port: u16,
     rate: u32,
     mut is_plugged: watch::Receiver<bool>,
+    mut stalls: watch::Receiver<()>,
 ) {
     if !*is_plugged.borrow_and_update() {
         return;
@@ -67,6 +75,8 @@ async fn carry(
         std::io::Result::Ok(())
     };
     tokio::select! {
+        biased;
+        Ok(()) = stalls.changed() => std::future::pending().await,
         Ok(()) = is_plugged.changed() => {}
         _ = tokio::io::copy(&mut from_client, &mut to_server) => {}
         _ = down => {}

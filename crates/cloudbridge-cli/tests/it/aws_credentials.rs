@@ -30,6 +30,12 @@ async fn sqs(headers: HeaderMap) -> Json<serde_json::Value> {
     Json(json!({ "QueueUrls": [format!("http://localhost/1/{} {}", scope[1], scope[3])] }))
 }
 
+/// Its one secret is the key that signed the request.
+async fn secrets_manager(headers: HeaderMap) -> Json<serde_json::Value> {
+    let key = headers["authorization"].to_str().unwrap().split(['=', '/']).nth(1);
+    Json(json!({ "Name": "signer", "SecretString": key }))
+}
+
 /// The token says how it goes: `denied`, `brief` or anything else.
 fn sts(form: &str) -> (StatusCode, String) {
     if form.contains("WebIdentityToken=denied") {
@@ -70,8 +76,10 @@ impl Mocks {
             calls.lock().unwrap().push((headers.contains_key("authorization"), form.clone()));
             std::future::ready(sts(&form))
         }));
-        let endpoints =
-            format!("cloud.aws:\n  endpoint: {}\n  sts.endpoint: {sts}\n", serve(post(sqs)));
+        let (sqs, secrets) = (serve(post(sqs)), serve(post(secrets_manager)));
+        let endpoints = format!(
+            "cloud.aws:\n  endpoint: {sqs}\n  sts.endpoint: {sts}\n  secretsManager.endpoint: {secrets}\n"
+        );
         let (folder, container) = (Folder::configured(&endpoints), serve(get(container)));
         Self { folder, sts_calls, endpoints, container, _runtime: runtime }
     }
@@ -219,4 +227,13 @@ fn no_secret_reaches_a_log_or_a_listing() {
             assert!(!all.contains("hunter2") && !all.contains("a-token"), "{all}");
         }
     }
+}
+
+#[test]
+fn sts_and_secrets_manager_are_each_called_at_their_own_endpoint() {
+    let mut mocks = Mocks::with_every_source();
+    mocks.folder.variables.remove("AWS_ACCESS_KEY_ID");
+    mocks.folder.variables.insert("CLOUD_CONFIG_IMPORT", "aws-secretsmanager:signer".to_owned());
+    assert_eq!(mocks.folder.ok("config get signer --reveal"), "web-identity\n");
+    assert_eq!(mocks.sts_calls.lock().unwrap().len(), 1);
 }

@@ -9,6 +9,8 @@ mod babelqueue;
 #[cfg(feature = "gcp")]
 mod gcp_environment;
 mod listen;
+mod objects;
+mod secrets;
 mod send;
 mod signals;
 mod support;

@@ -5,11 +5,18 @@ mod delivery;
 mod groups;
 mod kv;
 mod leases;
+mod objects;
 mod raw;
+mod secrets;
 
 pub(crate) use self::raw::{GIVE_BACK, Raw, numbered, sorted};
+pub use self::secrets::SecretStore;
 use crate::Case;
+use crate::rig::Setting;
 
-pub(crate) fn cases() -> impl Iterator<Item = &'static Case> {
-    [admin::CASES, delivery::CASES, groups::CASES, kv::CASES, leases::CASES].into_iter().flatten()
+pub(crate) fn cases(setting: &Setting) -> impl Iterator<Item = &'static Case> {
+    let always = [admin::CASES, delivery::CASES, groups::CASES, kv::CASES, leases::CASES];
+    let objects = setting.objects.as_ref().map(|_| objects::CASES);
+    let secrets = setting.secrets.as_ref().map(|_| secrets::CASES);
+    always.into_iter().chain(objects).chain(secrets).flatten()
 }

@@ -53,7 +53,9 @@ async fn p05_order_holds_through_retries_rivals_and_a_shutdown(rig: &Rig) -> Res
     done.reaches(rig, 10).await?;
     first.shutdown().await?;
     let third = start().await?;
-    done.reaches(rig, 60).await?;
+    if let Err(error) = done.reaches(rig, 60).await {
+        bail!("{error:#}, with {:?}", queue.stats().await?);
+    }
     finish(rig, &queue, &[second, third]).await?;
     in_order(&done, &numbered(15))
 }

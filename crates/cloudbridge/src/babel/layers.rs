@@ -88,7 +88,7 @@ impl BabelSettings {
 }
 
 /// What the builder was given, and then what the configuration adds.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Layers {
     pub(crate) schemas: Option<Arc<dyn SchemaProvider>>,
     pub(crate) cipher: Option<Arc<dyn AsyncCipher>>,

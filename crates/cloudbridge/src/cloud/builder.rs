@@ -1,22 +1,23 @@
-use std::any::Any;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use cloudbridge_core::{Connection, Provider};
+use cloudbridge_core::Provider;
 
 use super::{Cloud, Link};
 use crate::Result;
 use crate::babel::envelope::SchemaProvider;
 use crate::babel::{AsyncCipher, Layers};
-use crate::config::{Config, ProviderSchema, Schema, Sources};
+use crate::config::{Config, Providers, Sources};
+use crate::queue::claim_check;
 
 /// Sets up a [`Cloud`]. It reads only what it is told to, so tests are safe from their environment.
+#[derive(Clone)]
 #[must_use]
 pub struct CloudBuilder {
     sources: Sources,
-    providers: BTreeMap<&'static str, Box<dyn AnyProvider>>,
+    providers: Providers,
     layers: Layers,
 }
 
@@ -24,11 +25,11 @@ impl CloudBuilder {
     pub(super) fn new() -> Self {
         let (sources, providers, layers) = Default::default();
         let builder = Self { sources, providers, layers };
-        #[cfg(any(feature = "aws-sqs", feature = "aws-dynamodb"))]
+        #[cfg(feature = "__aws")]
         let builder = builder.provider(cloudbridge_aws::AwsProvider::new());
-        #[cfg(any(feature = "azure-service-bus", feature = "azure-table"))]
+        #[cfg(feature = "__azure")]
         let builder = builder.provider(cloudbridge_azure::AzureProvider::new());
-        #[cfg(any(feature = "gcp-firestore", feature = "gcp-pubsub"))]
+        #[cfg(feature = "__gcp")]
         let builder = builder.provider(cloudbridge_gcp::GcpProvider::new());
         #[cfg(feature = "oci")]
         let builder = builder.provider(cloudbridge_oci::OciProvider::new());
@@ -82,7 +83,7 @@ impl CloudBuilder {
 
     /// Registers a provider under its name, in place of any other of that name.
     pub fn provider(mut self, provider: impl Provider) -> Self {
-        self.providers.insert(provider.name(), Box::new(provider));
+        self.providers.add(provider);
         self
     }
 
@@ -99,67 +100,33 @@ impl CloudBuilder {
         self
     }
 
-    /// Loads and checks the configuration. No provider is contacted until it is used.
+    /// Loads and checks the configuration, with its secrets. No other service is contacted until it
+    /// is used.
     pub async fn build(self) -> Result<Cloud> {
-        let schemas = self.providers.iter().map(|(name, provider)| Ok((*name, provider.schema()?)));
-        let mut config = Config::load(self.sources, schemas.collect::<Result<_>>()?).await?;
+        let config = Config::load(self.sources, self.providers).await?;
         for warning in config.warnings() {
             tracing::warn!("{warning}");
         }
 
         let mut links = BTreeMap::new();
         for target in config.selection.targets() {
-            if let (false, Some(provider)) =
-                (links.contains_key(target), self.providers.get(target.provider))
-            {
-                let connection = provider.connect(&config, &target.section())?;
-                let link = Link::new(target, connection, config.settings.messaging.call_timeout());
+            if !links.contains_key(target) {
+                let link = Link::new(target, config.connect(target)?, &config);
                 tracing::info!(connection = target.connection, "using {link}");
-                links.insert(target.clone(), Arc::new(link));
-            }
-        }
-        for (queue, target) in &config.selection.queues {
-            let section = format!("cloud.queues.[{queue}].{}", target.provider);
-            let provider = self.providers.get(target.provider);
-            let own = provider.map(|provider| provider.queue_config(&config, &section));
-            if let Some(settings) = config.settings.queues.get_mut(queue) {
-                settings.of_provider = own.transpose()?;
+                links.insert(target.clone(), link);
             }
         }
         let layers = self.layers.complete(&config).await?;
-        Cloud::new(config, links, layers)
+        let cloud = Cloud::new(config, links, layers)?;
+        claim_check::prefix(&cloud)?;
+        Ok(cloud)
     }
 }
 
 impl fmt::Debug for CloudBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("CloudBuilder")
-            .field("providers", &self.providers.keys())
+            .field("providers", &self.providers.names())
             .finish_non_exhaustive()
-    }
-}
-
-/// [`Provider`] without its configuration type.
-trait AnyProvider: Send + Sync {
-    fn schema(&self) -> Result<ProviderSchema>;
-    fn queue_config(&self, config: &Config, section: &str) -> Result<Arc<dyn Any + Send + Sync>>;
-    fn connect(&self, config: &Config, section: &str) -> Result<Arc<dyn Connection>>;
-}
-
-impl<P: Provider> AnyProvider for P {
-    fn schema(&self) -> Result<ProviderSchema> {
-        Ok(ProviderSchema {
-            connection: Schema::of(&P::Config::default())?,
-            queue: Schema::of(&P::QueueConfig::default())?,
-        })
-    }
-
-    fn queue_config(&self, config: &Config, section: &str) -> Result<Arc<dyn Any + Send + Sync>> {
-        Ok(Arc::new(config.get::<Option<P::QueueConfig>>(section)?.unwrap_or_default()))
-    }
-
-    fn connect(&self, config: &Config, section: &str) -> Result<Arc<dyn Connection>> {
-        let settings = config.get::<Option<P::Config>>(section)?.unwrap_or_default();
-        Provider::connect(self, settings).map_err(|error| config.locate(section, error))
     }
 }

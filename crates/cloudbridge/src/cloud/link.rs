@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use cloudbridge_core::Connection;
 use cloudbridge_core::kv::{KvDriver, KvSpec};
+use cloudbridge_core::object::ObjectDriver;
 use cloudbridge_core::outbox::OutboxStore;
 use cloudbridge_core::queue::QueueDriver;
 use tokio::sync::OnceCell;
 
-use crate::config::Target;
-use crate::{Result, guard};
+use crate::config::{Config, Hidden, Target};
+use crate::{Error, Result, guard};
 
 /// A connection, and its services once they have been built.
 pub(crate) struct Link {
@@ -17,25 +18,38 @@ pub(crate) struct Link {
     pub(crate) provider: String,
     pub(crate) connection: Arc<dyn Connection>,
     pub(crate) call_timeout: Duration,
+    /// What its settings have from imported secrets.
+    hidden: Hidden,
     queues: OnceCell<Arc<dyn QueueDriver>>,
     kv: OnceCell<Arc<dyn KvDriver>>,
     outbox: OnceCell<Arc<dyn OutboxStore>>,
+    objects: OnceCell<Arc<dyn ObjectDriver>>,
 }
 
 impl Link {
-    pub(super) fn new(target: &Target, connection: Arc<dyn Connection>, timeout: Duration) -> Self {
-        Self {
+    pub(super) fn new(
+        target: &Target,
+        connection: Arc<dyn Connection>,
+        config: &Config,
+    ) -> Arc<Self> {
+        Arc::new(Self {
             provider: target.provider.to_uppercase(),
             connection,
-            call_timeout: timeout,
+            call_timeout: config.settings.messaging.call_timeout(),
+            hidden: config.hidden_in(&target.section()),
             queues: OnceCell::new(),
             kv: OnceCell::new(),
             outbox: OnceCell::new(),
-        }
+            objects: OnceCell::new(),
+        })
     }
 
     pub(crate) async fn call<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
-        guard::call(self.call_timeout, call).await
+        guard::call(self.call_timeout, call).await.map_err(|error| self.hide_secrets(error))
+    }
+
+    pub(crate) fn hide_secrets(&self, error: Error) -> Error {
+        self.hidden.error(error)
     }
 
     pub(crate) async fn queues(&self) -> Result<&Arc<dyn QueueDriver>> {
@@ -49,10 +63,17 @@ impl Link {
     pub(crate) async fn outbox(&self) -> Result<&Arc<dyn OutboxStore>> {
         self.outbox.get_or_try_init(|| self.call(self.connection.outbox())).await
     }
+
+    pub(crate) async fn objects(&self) -> Result<&Arc<dyn ObjectDriver>> {
+        self.objects.get_or_try_init(|| self.call(self.connection.objects())).await
+    }
 }
 
 impl fmt::Display for Link {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({})", self.provider, self.connection.describe())
+        match self.hidden.is_empty() {
+            true => write!(f, "{} ({})", self.provider, self.connection.describe()),
+            false => write!(f, "{} (set by an imported secret)", self.provider),
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 mod builder;
 mod link;
+mod objects;
 
 use std::any::Any;
 use std::collections::{BTreeMap, HashMap};
@@ -33,6 +34,8 @@ struct Inner {
     config: Config,
     default: Arc<Link>,
     links: BTreeMap<Target, Arc<Link>>,
+    /// To providers that only an object URL names.
+    further_links: Mutex<BTreeMap<Target, Arc<Link>>>,
     /// Kept so that all clients of a queue share their batches.
     queues: Mutex<HashMap<String, Arc<Endpoint>>>,
     workers: Arc<Semaphore>,
@@ -61,8 +64,8 @@ impl Cloud {
         let default =
             default.ok_or_else(|| Error::new(ErrorKind::Config, "no default provider"))?;
         let workers = Semaphore::new(config.settings.messaging.listener.worker_threads.into());
-        let (queues, workers) = (Mutex::default(), Arc::new(workers));
-        Ok(Self(Arc::new(Inner { config, default, links, queues, workers, layers })))
+        let ((further_links, queues), workers) = (Default::default(), Arc::new(workers));
+        Ok(Self(Arc::new(Inner { config, default, links, further_links, queues, workers, layers })))
     }
 
     /// The configuration, with the application's own keys.

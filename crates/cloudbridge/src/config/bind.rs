@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use cloudbridge_core::secret::SecretValue;
 use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{
     self, DeserializeOwned, DeserializeSeed, Deserializer, Expected, IntoDeserializer, MapAccess,
@@ -10,7 +11,7 @@ use serde::de::{
 };
 
 use super::properties::{Text, literal_items};
-use super::property::{Value, same_key};
+use super::property::{Property, Value, same_key};
 use super::secret::HIDDEN;
 use super::view::View;
 use crate::Error;
@@ -24,11 +25,11 @@ impl View<'_> {
         let found = self.text().ok().flatten();
         match (error, found) {
             (BindError::Located(error), _) => error,
-            (BindError::Expected(wanted), Some(Text { value, secret: false })) => {
+            (BindError::Expected(wanted), Some(Text { value, secret: false, .. })) => {
                 self.mistake(format_args!("expected {wanted}, found {value:?}"))
             }
             (BindError::Expected(wanted), _) => self.mistake(format_args!("expected {wanted}")),
-            (BindError::Other(problem), Some(Text { value, secret: true }))
+            (BindError::Other(problem), Some(Text { value, secret: true, .. }))
                 if !value.is_empty() =>
             {
                 self.mistake(problem.replace(&value, HIDDEN))
@@ -40,6 +41,12 @@ impl View<'_> {
     /// The plain value at this key, with its placeholders expanded.
     pub(super) fn text(&self) -> Result<Option<Text>, Error> {
         self.own().map_or(Ok(None), |own| self.all.text_of(own, &self.key))
+    }
+
+    /// A secret that is not text.
+    fn binary(&self) -> Option<&[u8]> {
+        let Value::Secret(value) = &self.own()?.value else { return None };
+        Some(value.as_bytes()).filter(|bytes| str::from_utf8(bytes).is_err())
     }
 
     fn scalar(&self, wanted: &str) -> Result<String, BindError> {
@@ -139,7 +146,8 @@ impl<'de> Deserializer<'de> for View<'_> {
             _ if self.has_children() => self.deserialize_map(visitor),
             Some(Value::List(_)) => self.deserialize_seq(visitor),
             Some(Value::Empty) | None => visitor.visit_unit(),
-            Some(Value::Text(_)) => {
+            _ if self.binary().is_some() => self.deserialize_seq(visitor),
+            Some(Value::Text(_) | Value::Secret(_)) => {
                 let text = self.scalar("a value")?;
                 match (exactly(&text), exactly(&text), exactly(&text)) {
                     (Some(flag), _, _) => visitor.visit_bool(flag),
@@ -177,7 +185,10 @@ impl<'de> Deserializer<'de> for View<'_> {
     }
 
     fn deserialize_byte_buf<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, BindError> {
-        visitor.visit_byte_buf(self.scalar("a plain value")?.into_bytes())
+        match self.binary() {
+            Some(bytes) => visitor.visit_bytes(bytes),
+            None => visitor.visit_byte_buf(self.scalar("a plain value")?.into_bytes()),
+        }
     }
 
     fn deserialize_bytes<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, BindError> {
@@ -186,6 +197,9 @@ impl<'de> Deserializer<'de> for View<'_> {
 
     /// A blank value means none, so that `${NAME:}` leaves a key unset.
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, BindError> {
+        if self.binary().is_some() {
+            return visitor.visit_some(self);
+        }
         let text = self.text().map_err(BindError::Located)?;
         if self.is_unset() || text.is_some_and(|text| text.value.trim().is_empty()) {
             return visitor.visit_none();
@@ -203,12 +217,15 @@ impl<'de> Deserializer<'de> for View<'_> {
 
     /// A plain value is a list split at commas, which is how a variable gives one.
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, BindError> {
-        let split;
-        let items = match self.own().map(|own| (own, &own.value)) {
-            Some((_, Value::List(items))) => items,
-            Some((own, Value::Text(_))) => {
-                split = literal_items(&self.scalar("a list")?, &own.origin);
-                &split
+        if let Some(Value::Secret(SecretValue::Binary(bytes))) = self.own().map(|own| &own.value) {
+            return SeqDeserializer::new(bytes.iter().copied()).deserialize_any(visitor);
+        }
+        let (split, text) = (&mut Vec::new(), self.text().map_err(BindError::Located)?);
+        let items = match (self.own(), text) {
+            (Some(Property { value: Value::List(items), .. }), _) => items,
+            (Some(own), Some(text)) => {
+                *split = literal_items(&text, &own.origin);
+                split
             }
             _ if self.has_children() => return Err(BindError::Expected("a list".to_owned())),
             _ => &Vec::new(),

@@ -55,6 +55,6 @@ fn words(value: &Value) -> Vec<&str> {
     match value {
         Value::Text(text) => text.split(',').map(str::trim).collect(),
         Value::List(items) => items.iter().flatten().flat_map(|item| words(&item.value)).collect(),
-        Value::Empty => Vec::new(),
+        Value::Empty | Value::Secret(_) => Vec::new(),
     }
 }

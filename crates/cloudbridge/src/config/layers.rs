@@ -16,8 +16,15 @@ use crate::{Error, ErrorKind, Result};
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const DEFAULT_FILES: [&str; 2] = ["cloudbridge.yaml", "cloudbridge.yml"];
 
+/// What imported secrets beat, and what beats them.
+#[derive(Clone)]
+pub(super) struct Layers {
+    pub(super) files: Vec<Property>,
+    pub(super) overrides: Vec<Property>,
+}
+
 /// Where configuration is to come from.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Sources {
     /// Look for `cloudbridge.yaml` in the working directory.
     pub(crate) default_file: bool,
@@ -41,11 +48,12 @@ impl Sources {
     }
 
     /// All properties, with those under `cloud` checked against `schema`.
-    pub(super) async fn gather(&self, schema: &Schema) -> Result<Vec<Property>> {
+    pub(super) async fn gather(&self, schema: &Schema) -> Result<Layers> {
         let mut properties = Vec::new();
         for document in self.documents().await? {
             properties.extend(checked(document, schema)?);
         }
+        let in_files = properties.len();
         for (name, value) in &self.variables {
             properties.extend(from_variable(name, value, schema, &properties));
         }
@@ -54,7 +62,7 @@ impl Sources {
             properties
                 .extend(checked(vec![Property { path, value, origin: Origin::Code }], schema)?);
         }
-        Ok(properties)
+        Ok(Layers { overrides: properties.split_off(in_files), files: properties })
     }
 
     async fn documents(&self) -> Result<Vec<Vec<Property>>> {
@@ -126,7 +134,7 @@ async fn read(path: &Path) -> io::Result<String> {
     String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8; save it as UTF-8"))
 }
 
-fn checked(mut document: Vec<Property>, schema: &Schema) -> Result<Vec<Property>> {
+pub(super) fn checked(mut document: Vec<Property>, schema: &Schema) -> Result<Vec<Property>> {
     let mut seen = HashMap::new();
     for property in document.iter_mut().filter(|property| property.is_under(&["cloud"])) {
         schema.check(property)?;

@@ -3,23 +3,23 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::properties::{Text, fold_path};
+use super::properties::{Properties, fold_path};
 use super::property::{Origin, Property, Value};
 use super::{Config, secret};
 
 impl Config {
     /// Every effective setting, defaults included, sorted by key.
     pub fn settings(&self) -> Vec<Setting> {
-        let mut effective = BTreeMap::new();
-        for property in self.defaults.iter().chain(&self.properties.all) {
+        let (mut effective, all) = (BTreeMap::new(), self.properties());
+        for property in self.defaults.iter().chain(&all.all) {
             let key = property.key();
             let mut settings = Vec::new();
-            self.describe(property, key.clone(), &mut settings);
+            all.describe(property, key.clone(), &mut settings);
             if !settings.is_empty() {
                 effective.insert(fold_path(&key), settings);
             } else if let Some(default) = self.defaults.iter().find(|default| default.key() == key)
             {
-                self.describe(default, key.clone(), &mut settings);
+                all.describe(default, key.clone(), &mut settings);
                 effective.insert(fold_path(&key), settings);
             } else {
                 effective.remove(&fold_path(&key));
@@ -39,17 +39,24 @@ impl Config {
         });
         settings
     }
+}
 
+impl Properties {
     fn describe(&self, property: &Property, key: String, settings: &mut Vec<Setting>) {
+        let origin = property.origin.clone();
         match &property.value {
             Value::Empty => {}
             Value::Text(written) => {
                 // What cannot be expanded is an error for whoever reads it; here it shows as written.
-                let text = self.properties.expand(written, &key).unwrap_or_else(|_| Text {
-                    secret: secret::looks_secret(&key, written),
-                    value: written.clone(),
-                });
-                settings.push(Setting { key, text, origin: property.origin.clone() });
+                let (value, is_secret) = match self.expand(written, &key) {
+                    Ok(text) => (text.value, text.secret),
+                    Err(_) => (written.clone(), secret::looks_secret(&key, written)),
+                };
+                settings.push(Setting { key, value: value.into(), is_secret, origin });
+            }
+            Value::Secret(value) => {
+                let value = value.as_bytes().to_vec();
+                settings.push(Setting { key, value, is_secret: true, origin });
             }
             Value::List(items) => {
                 for (at, item) in items.iter().enumerate() {
@@ -71,7 +78,8 @@ impl Config {
 #[derive(Clone)]
 pub struct Setting {
     key: String,
-    text: Text,
+    value: Vec<u8>,
+    is_secret: bool,
     origin: Origin,
 }
 
@@ -81,14 +89,19 @@ impl Setting {
         &self.key
     }
 
-    /// The value, or `<hidden>` if it looks like a secret.
+    /// The value, or `<hidden>` if it is imported or looks like a secret.
     pub fn value(&self) -> &str {
-        if self.text.secret { secret::HIDDEN } else { &self.text.value }
+        self.reveal().filter(|_| !self.is_secret).unwrap_or(secret::HIDDEN)
     }
 
-    /// The value, even if it is a secret.
-    pub fn reveal(&self) -> &str {
-        &self.text.value
+    /// The value, even if it is a secret. `None` if that is not text.
+    pub fn reveal(&self) -> Option<&str> {
+        str::from_utf8(&self.value).ok()
+    }
+
+    /// The value's bytes, even if it is a secret.
+    pub fn reveal_bytes(&self) -> &[u8] {
+        &self.value
     }
 
     /// Where the value came from.

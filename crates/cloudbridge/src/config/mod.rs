@@ -1,23 +1,29 @@
-//! Configuration: the `cloud.*` keys and the application's own, from files, variables and code.
+//! Configuration: the `cloud.*` keys and the application's own, from files, secrets, variables and
+//! code.
 
 mod bind;
 mod documents;
 mod duration;
+mod import;
 mod layers;
 mod listing;
 mod placeholder;
 mod properties;
 mod property;
+mod providers;
 mod schema;
 mod secret;
 mod selection;
 mod settings;
 mod spring;
+mod stack;
 mod view;
 mod yaml;
 
 use std::fmt;
+use std::sync::{Arc, Mutex};
 
+use cloudbridge_core::Connection;
 use serde::de::DeserializeOwned;
 
 pub(crate) use self::duration::Written;
@@ -26,12 +32,15 @@ pub use self::listing::Setting;
 use self::properties::Properties;
 pub use self::property::Origin;
 use self::property::{Property, Segment, Value, mistake};
-pub(crate) use self::schema::{ProviderSchema, Schema};
+pub(crate) use self::providers::{Providers, Service};
+pub(crate) use self::secret::Hidden;
+use self::selection::Selection;
 pub(crate) use self::selection::Target;
-use self::selection::{RESERVED_PROVIDERS, Selection};
 use self::settings::Settings;
 pub(crate) use self::settings::{Messaging, MissingQueue, OutOfRange, QueueSettings, suggestion};
+use self::stack::Stack;
 use crate::Result;
+use crate::guard::lock;
 
 /// The loaded configuration. Roots other than `cloud` belong to the application.
 ///
@@ -48,40 +57,31 @@ use crate::Result;
 /// # Ok(()) }
 /// ```
 pub struct Config {
-    properties: Properties,
+    properties: Mutex<Arc<Properties>>,
+    /// Locked for a whole refresh, so that an older one cannot undo a newer.
+    stack: tokio::sync::Mutex<Stack>,
     defaults: Vec<Property>,
     warnings: Vec<String>,
+    pub(crate) providers: Providers,
     pub(crate) settings: Settings,
     pub(crate) selection: Selection,
 }
 
 impl Config {
-    /// `providers` has the name and the keys of each provider in this build.
-    pub(crate) async fn load(
-        sources: Sources,
-        providers: Vec<(&'static str, ProviderSchema)>,
-    ) -> Result<Self> {
-        let available: Vec<_> = providers.iter().map(|(name, _)| *name).collect();
-        let absent = RESERVED_PROVIDERS.into_iter().filter(|name| !available.contains(name));
-        let unknown = || ProviderSchema { connection: Schema::Opaque, queue: Schema::Opaque };
-        let (sections, per_queue) = (absent.map(|name| (name, unknown())).chain(providers))
-            .map(|(name, keys)| ((name.to_owned(), keys.connection), (name.to_owned(), keys.queue)))
-            .unzip();
-        let schema = Settings::schema(Schema::Section(sections), Schema::Section(per_queue))?;
-
-        let properties = Properties::new(sources.gather(&schema).await?, sources.variables.clone());
+    pub(crate) async fn load(sources: Sources, providers: Providers) -> Result<Self> {
+        let (stack, available) = (Stack::open(&sources, &providers).await?, providers.names());
+        let properties = stack.fetch().await?;
         let cloud = properties.at("cloud");
-        let settings = Settings::read(&cloud)?;
-        const NO_IMPORTS: &str = "no provider in this build can import secrets";
-        if !settings.config.import.is_empty() {
-            return Err(cloud.at("config.import").mistake(NO_IMPORTS));
-        }
-        if let Some(import) = properties.all.iter().find(|p| spring::imports_secrets(p)) {
-            return Err(import.mistake(NO_IMPORTS));
-        }
+        let mut settings = Settings::read(&cloud)?;
         let selection = Selection::read(&cloud, &settings, &sources, &available)?;
+        for (name, queue) in &mut settings.queues {
+            if let Some(Target { provider, .. }) = selection.queues.get(name) {
+                let section = properties.at(&format!("cloud.queues.[{name}].{provider}"));
+                queue.of_provider = Some(providers.queue_config(provider, &section)?);
+            }
+        }
 
-        let mut defaults = schema.defaults();
+        let mut defaults = stack.schema.defaults();
         let unused = |name: &&&str| selection.targets().all(|target| target.provider != **name);
         for name in available.iter().filter(unused) {
             defaults.retain(|property| !property.is_under(&["cloud", name]));
@@ -101,15 +101,28 @@ impl Config {
         if let Some(property) = properties.all.iter().find(is_misplaced) {
             warnings.push(property.mistake("has no effect; our keys go under `cloud`").to_string());
         }
-        Ok(Self { properties, defaults, warnings, settings, selection })
+        let (properties, stack) = (Mutex::new(Arc::new(properties)), stack.into());
+        Ok(Self { properties, stack, defaults, warnings, providers, settings, selection })
     }
 
     /// Reads the value or section at a dotted `key` into `T`. Keys match in camelCase, kebab-case
     /// and snake_case alike, and enum values in any case. Use `Option<T>` for what may be unset.
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<T> {
-        let view = self.properties.at(key);
+        let properties = self.properties();
+        let view = properties.at(key);
         view.bind()
             .map_err(|error| if view.is_mentioned() { error } else { view.mistake("is not set") })
+    }
+
+    /// Fetches the imported secrets again, and tells whether any has changed. [`get`](Self::get) then
+    /// gives the new values, all at once. After an error it gives the old ones.
+    ///
+    /// CloudBridge's own connections keep the settings with which they were made.
+    pub async fn refresh(&self) -> Result<bool> {
+        let stack = self.stack.lock().await;
+        let fresh = Arc::new(stack.fetch().await?);
+        let old = std::mem::replace(&mut *lock(&self.properties), fresh.clone());
+        Ok(!old.has_secrets_of(&fresh))
     }
 
     /// Keys that were read but have no effect. They are also logged at start-up.
@@ -117,18 +130,26 @@ impl Config {
         &self.warnings
     }
 
-    /// Adds the file and line to a provider's `key: problem`, which is about its `section`.
+    pub(crate) fn connect(&self, target: &Target) -> Result<Arc<dyn Connection>> {
+        self.providers.connect(target.provider, &self.properties(), &target.section())
+    }
+
+    /// Adds the file and line to a `key: problem` that is about `section`.
     pub(crate) fn locate(&self, section: &str, error: crate::Error) -> crate::Error {
-        let text = format!("{error:#}");
-        match text.split_once(": ").filter(|(key, _)| !key.contains(' ')) {
-            Some((key, problem)) => self.properties.at(section).at(key).mistake(problem),
-            None => error.context(section),
-        }
+        self.properties().at(section).place(error)
+    }
+
+    pub(crate) fn hidden_in(&self, section: &str) -> Hidden {
+        self.properties().at(section).hidden()
+    }
+
+    fn properties(&self) -> Arc<Properties> {
+        lock(&self.properties).clone()
     }
 
     /// Expands the placeholders in text that comes from code, such as a listener's queue name.
     pub(crate) fn expand(&self, template: &str) -> Result<String> {
-        let expanded = self.properties.expand(template, "");
+        let expanded = self.properties().expand(template, "");
         expanded.map(|text| text.value).map_err(|why| mistake(&Origin::Default, template, why))
     }
 }

@@ -12,6 +12,8 @@ pub(super) enum Found<'a> {
     Literal(&'a str),
     /// Another key's value, which may hold placeholders of its own.
     Template(&'a str),
+    /// An imported value, which is as literal as a variable's.
+    Secret(&'a [u8]),
 }
 
 pub(super) struct Expander<'a, F> {
@@ -19,11 +21,13 @@ pub(super) struct Expander<'a, F> {
     lookups: usize,
     /// Every name whose value went into the result.
     pub(super) used: Vec<&'a str>,
+    /// The imported values that did.
+    pub(super) imported: Vec<String>,
 }
 
 impl<'a, F: Fn(&str) -> Option<Found<'a>>> Expander<'a, F> {
     pub(super) fn new(lookup: F) -> Self {
-        Self { lookup, lookups: 0, used: Vec::new() }
+        Self { lookup, lookups: 0, used: Vec::new(), imported: Vec::new() }
     }
 
     /// The error names a placeholder, never a value.
@@ -63,6 +67,12 @@ impl<'a, F: Fn(&str) -> Option<Found<'a>>> Expander<'a, F> {
             match found.or(default.map(Found::Template)) {
                 Some(Found::Literal(value)) => text.push_str(value),
                 Some(Found::Template(value)) => self.append(value, depth + 1, text)?,
+                Some(Found::Secret(bytes)) => {
+                    let binary = |_| format!("`${{{name}}}` is a secret that is not text");
+                    let value = str::from_utf8(bytes).map_err(binary)?;
+                    text.push_str(value);
+                    self.imported.push(value.to_owned());
+                }
                 None => {
                     return Err(format!(
                         "`${{{name}}}` is neither an environment variable nor a key; \

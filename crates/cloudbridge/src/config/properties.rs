@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use cloudbridge_core::secret::SecretValue;
+
 use super::placeholder::{Expander, Found};
 use super::property::{Origin, Property, Value, fold, mistake};
-use super::secret;
 use super::view::View;
+use super::{import, secret};
 use crate::Result;
 
 /// A value with its placeholders expanded.
@@ -13,6 +15,8 @@ use crate::Result;
 pub(super) struct Text {
     pub(super) value: String,
     pub(super) secret: bool,
+    /// The imported values that are in it.
+    pub(super) imported: Vec<String>,
 }
 
 /// All layers, weakest first, with the variables that placeholders can name.
@@ -34,8 +38,35 @@ impl Properties {
     }
 
     pub(super) fn text_of(&self, property: &Property, key: &str) -> Result<Option<Text>> {
-        let Value::Text(written) = &property.value else { return Ok(None) };
-        self.expand(written, key).map(Some).map_err(|why| mistake(&property.origin, key, why))
+        let text = match &property.value {
+            Value::Text(written) => self.expand(written, key),
+            Value::Secret(value) => str::from_utf8(value.as_bytes())
+                .map(|text| Text { value: text.into(), secret: true, imported: vec![text.into()] })
+                .map_err(|_| "the secret is not text; read it into `Bytes`".to_owned()),
+            Value::List(_) | Value::Empty => return Ok(None),
+        };
+        text.map(Some).map_err(|why| mistake(&property.origin, key, why))
+    }
+
+    /// Leaves out what may be waiting for a secret. An address stays, and so is an error, since
+    /// without it a request would go to the real cloud.
+    pub(super) fn without_unresolved(self) -> Self {
+        let is_kept = |property: &&Property| {
+            let key = fold_path(&property.key());
+            key.ends_with("endpoint") || key.ends_with("host") || self.text_of(property, "").is_ok()
+        };
+        Self::new(self.all.iter().filter(is_kept).cloned().collect(), self.variables)
+    }
+
+    pub(super) fn has_secrets_of(&self, other: &Self) -> bool {
+        self.secrets().eq(other.secrets())
+    }
+
+    fn secrets(&self) -> impl Iterator<Item = (String, &SecretValue)> {
+        self.all.iter().filter_map(|property| match &property.value {
+            Value::Secret(value) => Some((property.key(), value)),
+            _ => None,
+        })
     }
 
     pub(super) fn expand(&self, template: &str, key: &str) -> Result<Text, String> {
@@ -45,12 +76,15 @@ impl Properties {
             }
             match &self.all.get(*self.by_key.get(&fold_path(name))?)?.value {
                 Value::Text(written) => Some(Found::Template(written)),
+                Value::Secret(value) => Some(Found::Secret(value.as_bytes())),
                 _ => None,
             }
         });
         let value = expander.expand(template)?;
         let mut names = expander.used.into_iter().chain([key]);
-        Ok(Text { secret: names.any(|name| secret::looks_secret(name, &value)), value })
+        let imported = expander.imported;
+        let secret = !imported.is_empty() || names.any(|name| secret::looks_secret(name, &value));
+        Ok(Text { value, secret, imported })
     }
 }
 
@@ -63,13 +97,13 @@ pub(super) fn escape(text: &str) -> String {
     text.replace("${", "\\${")
 }
 
-/// The items of a list that is written as `a, b, c`.
-pub(super) fn literal_items(text: &str, origin: &Origin) -> Vec<Vec<Property>> {
-    let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
-    let property = |item| Property {
-        path: Vec::new(),
-        value: Value::Text(escape(item)),
-        origin: origin.clone(),
-    };
-    items.map(|item| vec![property(item)]).collect()
+/// The items of a list that is written as `a, b, c`, or that a secret has as a JSON array.
+pub(super) fn literal_items(list: &Text, origin: &Origin) -> Vec<Vec<Property>> {
+    let item = |value| vec![Property { path: Vec::new(), value, origin: origin.clone() }];
+    let items = list.value.split(',').map(str::trim).filter(|item| !item.is_empty());
+    if list.imported.is_empty() {
+        return items.map(|text| item(Value::Text(escape(text)))).collect();
+    }
+    let items = import::array(&list.value).unwrap_or_else(|| items.map(str::to_owned).collect());
+    items.into_iter().map(|text| item(Value::Secret(SecretValue::Text(text)))).collect()
 }

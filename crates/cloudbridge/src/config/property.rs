@@ -4,6 +4,8 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+use cloudbridge_core::secret::SecretValue;
+
 use crate::{Error, ErrorKind};
 
 /// Where a setting came from.
@@ -19,6 +21,8 @@ pub enum Origin {
         /// Counted from 1.
         line: u64,
     },
+    /// The secret that `cloud.config.import` has by this scheme and name.
+    Import(String),
     /// The environment variable of this name.
     Variable(String),
     /// [`CloudBuilder::set`](crate::CloudBuilder::set).
@@ -30,6 +34,7 @@ impl fmt::Display for Origin {
         match self {
             Self::Default => f.write_str("default"),
             Self::File { path, line } => write!(f, "{}:{line}", path.display()),
+            Self::Import(name) => f.write_str(name),
             Self::Variable(name) => write!(f, "environment variable {name}"),
             Self::Code => f.write_str("code"),
         }
@@ -81,6 +86,18 @@ pub(super) enum Value {
     List(Vec<Vec<Property>>),
     /// `key:` or `key: {}`.
     Empty,
+    /// Imported. It is never searched for placeholders.
+    Secret(SecretValue),
+}
+
+impl Value {
+    pub(super) fn any_text(&self, test: &impl Fn(&str) -> bool) -> bool {
+        match self {
+            Self::Text(text) => test(text),
+            Self::List(items) => items.iter().flatten().any(|item| item.value.any_text(test)),
+            Self::Empty | Self::Secret(_) => false,
+        }
+    }
 }
 
 #[derive(Clone)]

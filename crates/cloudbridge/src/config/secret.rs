@@ -1,8 +1,49 @@
 //! Which values must not be printed.
 
 use super::property::fold;
+use crate::Error;
 
 pub(super) const HIDDEN: &str = "<hidden>";
+
+/// Bare, a shorter value could be a part of any word, and hiding it would only give it away.
+const SHORTEST_HIDDEN: usize = 4;
+
+/// Imported values, to be taken out of what others have written.
+#[derive(Clone, Default)]
+pub(crate) struct Hidden(Vec<String>);
+
+impl Hidden {
+    pub(super) fn new(mut values: Vec<String>) -> Self {
+        // One can be a part of another.
+        values.sort_unstable_by_key(|value| std::cmp::Reverse(value.len()));
+        Self(values)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(super) fn text(&self, mut text: String) -> String {
+        for value in self.0.iter().map(|value| value.trim()) {
+            text = text.replace(&format!("{value:?}"), HIDDEN);
+            if value.len() >= SHORTEST_HIDDEN {
+                text = text.replace(&value.escape_debug().to_string(), HIDDEN);
+                text = text.replace(value, HIDDEN);
+            }
+        }
+        text
+    }
+
+    /// An error that has one of the values loses its source too.
+    pub(crate) fn error(&self, error: Error) -> Error {
+        if self.is_empty() {
+            return error;
+        }
+        let whole = format!("{error:#}");
+        let shown = self.text(whole.clone());
+        if shown == whole { error } else { Error::new(error.kind(), shown) }
+    }
+}
 
 /// Judges by the name of the key or variable, and by credentials inside a URL or connection string.
 pub(super) fn looks_secret(name: &str, value: &str) -> bool {

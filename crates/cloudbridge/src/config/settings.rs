@@ -14,6 +14,7 @@ use super::view::View;
 use crate::Result;
 use crate::babel::BabelSettings;
 use crate::listener::{ListenerSettings, RetrySettings};
+use crate::object::ObjectUrl;
 use crate::outbox::OutboxSettings;
 
 /// A key whose value is out of range, and what it takes.
@@ -59,6 +60,7 @@ pub(crate) struct Messaging {
     pub(crate) receive_wait_seconds: u32,
     pub(crate) idle_backoff_ms: u32,
     pub(crate) missing_queue: Option<MissingQueue>,
+    pub(crate) large_payloads: Option<ObjectUrl>,
     call_timeout: Written,
     pub(crate) listener: SharedListener,
     retry: RetrySettings,
@@ -77,6 +79,7 @@ impl Default for Messaging {
             receive_wait_seconds: 10,
             idle_backoff_ms: 1000,
             missing_queue: None,
+            large_payloads: None,
             call_timeout: Duration::from_secs(30).into(),
             listener: SharedListener::default(),
             retry: RetrySettings::default(),

@@ -1,12 +1,12 @@
 //! What to say about Spring's own keys in a Java project's file.
 
-use super::property::{Property, Value, same_key};
-
-const SECRET_SCHEMES: [&str; 2] = ["aws-secretsmanager:", "aws-parameterstore:"];
+use super::property::{Property, same_key};
 
 /// Spring Cloud AWS keys, below `spring.cloud.aws`, that have a key of another name here.
-const RENAMED: [(&str, &str); 5] = [
+const RENAMED: [(&str, &str); 7] = [
     ("region.static", "cloud.aws.region"),
+    ("s3.pathStyleAccessEnabled", "cloud.aws.s3.pathStyle"),
+    ("s3.region", "cloud.aws.region"),
     ("sqs.endpoint", "cloud.aws.endpoint"),
     ("sqs.region", "cloud.aws.region"),
     ("sqs.queueNotFoundStrategy", "cloud.messaging.missingQueue"),
@@ -31,16 +31,4 @@ pub(super) fn warning(property: &Property) -> Option<String> {
     };
     let (origin, key) = (&property.origin, property.key());
     Some(format!("{origin}: {key} has no effect here; the place for this setting is {ours}"))
-}
-
-/// Whether `property` asks Spring to import secrets, without which the rest would be wrong.
-pub(super) fn imports_secrets(property: &Property) -> bool {
-    fn names_a_secret(value: &Value) -> bool {
-        match value {
-            Value::Text(text) => SECRET_SCHEMES.iter().any(|scheme| text.contains(scheme)),
-            Value::List(items) => items.iter().flatten().any(|item| names_a_secret(&item.value)),
-            Value::Empty => false,
-        }
-    }
-    property.is_under(&["spring", "config", "import"]) && names_a_secret(&property.value)
 }

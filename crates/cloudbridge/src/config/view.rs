@@ -5,6 +5,7 @@ use std::fmt;
 
 use super::properties::Properties;
 use super::property::{Origin, Property, Segment, Value, mistake, same_key};
+use super::secret::Hidden;
 use crate::Error;
 
 #[derive(Clone)]
@@ -95,6 +96,30 @@ impl<'a> View<'a> {
 
     pub(super) fn mistake(&self, problem: impl fmt::Display) -> Error {
         let origin = self.own().map(|own| &own.origin).or_else(|| self.origins().last());
+        let problem = self.hidden().text(problem.to_string());
         mistake(origin.unwrap_or(&Origin::Default), &self.key, problem)
+    }
+
+    /// Adds the file and line to a provider's `key: problem`, which is about this section.
+    pub(super) fn place(&self, error: Error) -> Error {
+        let text = format!("{error:#}");
+        match text.split_once(": ").filter(|(key, _)| !key.contains(' ')) {
+            Some((key, problem)) => self.at(key).mistake(problem),
+            None => self.hidden().error(error).context(&self.key),
+        }
+    }
+
+    /// The imported values at and below this key.
+    pub(super) fn hidden(&self) -> Hidden {
+        let (mut waiting, mut values) =
+            (Vec::from_iter(self.entries.iter().map(|it| it.0)), vec![]);
+        while let Some(property) = waiting.pop() {
+            match (&property.value, self.all.text_of(property, "")) {
+                (Value::List(items), _) => waiting.extend(items.iter().flatten()),
+                (_, Ok(Some(text))) => values.extend(text.imported),
+                _ => {}
+            }
+        }
+        Hidden::new(values)
     }
 }

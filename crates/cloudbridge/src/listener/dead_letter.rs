@@ -32,6 +32,8 @@ pub struct DeadLetter {
     pub(super) queue: String,
     pub(super) failure: Failure,
     pub(super) attempts: u32,
+    /// The message with its body from object storage, for a publisher of the application's.
+    pub(super) claimed: Option<Message>,
 }
 
 impl DeadLetter {
@@ -42,7 +44,7 @@ impl DeadLetter {
 
     /// The message as it was received, whatever interceptors made of it.
     pub fn message(&self) -> &Message {
-        &self.held.parcel.message
+        self.claimed.as_ref().unwrap_or(&self.held.parcel.message)
     }
 
     /// The queue on which it failed.
@@ -190,7 +192,7 @@ impl Neighbour {
     /// `None` if no form of the letter fits.
     pub(super) fn move_of(&self, letter: &DeadLetter) -> Option<Action> {
         letter.forms().find_map(|(parcel, has_cause)| {
-            let message = Draft::Copy(parcel).prepare(self.open.capabilities()).ok()?.message;
+            let message = Draft::Copy(parcel).prepare(self.open.capabilities(), None).ok()?.message;
             letter.warn_unless(has_cause);
             let to = Box::new(self.queue.endpoint.spec.clone());
             Some(Action::Move { to, message: Box::new(message) })
@@ -200,6 +202,8 @@ impl Neighbour {
 
 pub(super) enum Destination {
     Neighbour(Neighbour),
+    Queue(QueueClient),
+    /// The application's own.
     Publisher(Arc<dyn DeadLetterPublisher>),
     /// The broker's own dead-letter queue.
     Native,

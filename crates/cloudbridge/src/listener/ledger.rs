@@ -166,7 +166,7 @@ impl Book {
 
     pub(super) fn insert(&mut self, held: Arc<Held>, stage: Stage, deadline: Option<Instant>) {
         self.stages[stage as usize] += 1;
-        self.bytes += held.parcel.message.size();
+        self.bytes += held.parcel.size();
         self.totals.received += 1;
         let entry = Entry {
             lease: deadline.map(|deadline| Lease::until(deadline, held.received_at)),
@@ -185,7 +185,7 @@ impl Book {
     pub(super) fn remove(&mut self, key: u64) -> Option<Entry> {
         let entry = self.entries.remove(&key)?;
         self.stages[entry.stage as usize] -= 1;
-        self.bytes -= entry.held.parcel.message.size();
+        self.bytes -= entry.held.parcel.size();
         self.alone -= usize::from(entry.excludes_others());
         Some(entry)
     }

@@ -267,7 +267,7 @@ async fn open_dead_letters(queue: &QueueClient, chosen: Option<&str>) -> Result<
             endpoint.open_to_keep().await.map_err(endpoint.failed_to("open the dead-letter"))?;
             match Neighbour::of(queue, &dead_letters).await? {
                 Some(neighbour) => Destination::Neighbour(neighbour),
-                None => Destination::Publisher(Arc::new(dead_letters)),
+                None => Destination::Queue(dead_letters),
             }
         }
     })

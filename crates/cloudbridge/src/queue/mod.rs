@@ -2,6 +2,7 @@
 
 mod admin;
 mod borrow;
+pub(crate) mod claim_check;
 mod dead_letters;
 mod endpoint;
 mod outgoing;
@@ -124,7 +125,8 @@ impl QueueClient {
         if let Some(refusals) = drafts.iter().map(Draft::refusal).collect::<Option<Vec<_>>>() {
             return refusals.into_iter().map(Err).collect();
         }
-        let sent = async { Ok(self.open_for(drafts).await?.sender.send(drafts).await) };
+        let sent =
+            async { Ok(self.open_for(drafts).await?.sender.send(&self.cloud, drafts).await) };
         guard::per_entry(drafts.len(), sent.await)
     }
 

@@ -8,8 +8,9 @@ use cloudbridge_core::{Capabilities, clock};
 use humantime::format_duration;
 use uuid::Uuid;
 
+use crate::object::ObjectUrl;
 use crate::wire::{self, Parcel};
-use crate::{Error, ErrorKind, Message, Result, headers};
+use crate::{Bytes, Error, ErrorKind, Message, Result, headers};
 
 const MAX_ID_BYTES: usize = 1024;
 
@@ -92,7 +93,23 @@ impl Draft {
         }
     }
 
-    pub(crate) fn prepare(self, capabilities: &Capabilities) -> Result<Outgoing> {
+    /// The body, unless it stands for another or must go out as it came in.
+    pub(super) fn own_body(&self) -> Option<&Bytes> {
+        match self {
+            Self::New(message, _) => Some(message.body()),
+            Self::Copy(Parcel { message, stored_bytes: None, unreadable: None, .. }) => {
+                Some(message.body())
+            }
+            Self::Copy(_) | Self::Refused(..) => None,
+        }
+    }
+
+    /// With `stored_at`, that URL goes out in place of the body.
+    pub(crate) fn prepare(
+        self,
+        capabilities: &Capabilities,
+        stored_at: Option<&ObjectUrl>,
+    ) -> Result<Outgoing> {
         let fresh_id = || Uuid::new_v4().to_string();
         let (mut parcel, delay, deduplication_id) = match self {
             Self::Refused(error, _) => return Err(error),
@@ -116,6 +133,10 @@ impl Draft {
             }
         };
 
+        if let Some(url) = stored_at {
+            parcel.stored_bytes = Some(parcel.message.body().len() as u64);
+            parcel.message = parcel.message.with_body(url.to_string());
+        }
         let native_delay = native_part(delay, capabilities)?;
         if native_delay < delay {
             parcel.not_before = Some(clock::now() + delay);

@@ -8,9 +8,9 @@ use cloudbridge_core::{Capabilities, Cursor, Page};
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use tokio::time::Instant;
 
-use super::QueueClient;
 use super::borrow::Borrower;
 use super::endpoint::Open;
+use super::{QueueClient, claim_check};
 use crate::{Error, ErrorKind, Result, paging, wire};
 
 /// All are held at once, since one that was given back would only be received again.
@@ -32,10 +32,11 @@ impl QueueClient {
         let page = move |from| async move {
             self.peek_page(from, max).await.map_err(self.endpoint.failed_to("peek at"))
         };
-        paging::items(page).take(max).map_ok(|mut stored| {
-            stored.message = wire::unwrap(stored.message).message;
-            stored
-        })
+        Box::pin(paging::items(page).take(max).and_then(move |mut stored| async move {
+            let parcel = wire::unwrap(stored.message);
+            stored.message = claim_check::claim_or_url(&self.cloud, &stored.id, &parcel).await;
+            Ok(stored)
+        }))
     }
 
     async fn peek_page(&self, from: Option<Cursor>, max: usize) -> Result<Page<Stored>> {

@@ -7,11 +7,12 @@ use std::time::Duration;
 use cloudbridge_core::queue::{Outgoing, Queue};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
+use super::claim_check;
 use super::outgoing::Draft;
 use crate::batcher::{Batcher, Carrier};
 use crate::cloud::Link;
 use crate::guard::{self, lock};
-use crate::{Error, ErrorKind, Result};
+use crate::{Cloud, Error, ErrorKind, Result};
 
 /// Bytes that may wait to be sent. Past this, `send` waits for room.
 const BUFFER_BYTES: u32 = 32 << 20;
@@ -42,7 +43,7 @@ impl Sender {
         Self { queue, batcher: Batcher::new(requests, parallel), room }
     }
 
-    pub(super) async fn send(&self, drafts: &[Draft]) -> Vec<Result<String>> {
+    pub(super) async fn send(&self, cloud: &Cloud, drafts: &[Draft]) -> Vec<Result<String>> {
         let capabilities = self.queue.capabilities();
         let keeps_order = capabilities.ordering.is_supported() && drafts.len() > 1;
         let broken_groups = keeps_order.then(Arc::default);
@@ -54,7 +55,7 @@ impl Sender {
             let group = draft.group().filter(|_| keeps_order);
             let prepared = match group {
                 Some(group) if refused_groups.contains(group) => Err(behind_a_failure()),
-                _ => draft.clone().prepare(capabilities),
+                _ => claim_check::prepare(cloud, draft, capabilities).await,
             };
             let outgoing = match prepared {
                 Ok(outgoing) => outgoing,

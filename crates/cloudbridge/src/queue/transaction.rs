@@ -2,7 +2,7 @@
 
 use cloudbridge_core::queue::QueueTransaction;
 
-use super::{Draft, QueueClient};
+use super::{Draft, QueueClient, claim_check};
 use crate::Result;
 use crate::babel::Publication;
 
@@ -24,7 +24,7 @@ impl QueueClient {
             let open = self.open_for(&draft).await?;
             let [draft] = draft;
             let own_id = draft.envelope_id().map(str::to_owned);
-            let outgoing = draft.prepare(open.capabilities())?;
+            let outgoing = claim_check::prepare(&self.cloud, &draft, open.capabilities()).await?;
             let id = transaction.send(&*endpoint.link.connection, &endpoint.spec, outgoing).await;
             // The queue may have been deleted since it was opened, so the next send starts afresh.
             Ok(own_id.unwrap_or(id.inspect_err(|_| endpoint.forget())?))

@@ -3,11 +3,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cloudbridge_core::kv::{KvDriver, KvSpec};
+use cloudbridge_core::object::ObjectDriver;
 use cloudbridge_core::outbox::OutboxStore;
 use cloudbridge_core::queue::{
     Outgoing, Queue, QueueDriver, QueueSpec, QueueStats, Receive, Received, Settlement, Stored,
     SubscribeOptions, Subscriber, Subscription,
 };
+use cloudbridge_core::secret::SecretDriver;
 use cloudbridge_core::{Connection, Cursor, Page, Provider};
 use tokio::time::Instant;
 
@@ -54,6 +56,11 @@ pub trait Faults: Send + Sync + 'static {
     fn kv(&self, real: Arc<dyn KvDriver>) -> Arc<dyn KvDriver> {
         real
     }
+
+    /// The object storage to use in place of the real one.
+    fn objects(&self, real: Arc<dyn ObjectDriver>) -> Arc<dyn ObjectDriver> {
+        real
+    }
 }
 
 /// A provider with the name and the configuration of another, and [`Faults`] in between.
@@ -92,6 +99,14 @@ impl<P: Provider> Provider for Faulty<P> {
         self.real.name()
     }
 
+    fn object_schemes(&self) -> &'static [&'static str] {
+        self.real.object_schemes()
+    }
+
+    fn secret_schemes(&self) -> &'static [&'static str] {
+        self.real.secret_schemes()
+    }
+
     fn connect(&self, config: P::Config) -> Result<Arc<dyn Connection>> {
         Ok(self.around(RealConnection(self.real.connect(config)?)))
     }
@@ -115,6 +130,14 @@ impl Connection for Faulty<RealConnection> {
 
     async fn outbox(&self) -> Result<Arc<dyn OutboxStore>> {
         self.real.0.outbox().await
+    }
+
+    async fn objects(&self) -> Result<Arc<dyn ObjectDriver>> {
+        Ok(self.faults.objects(self.real.0.objects().await?))
+    }
+
+    async fn secrets(&self, scheme: &str) -> Result<Arc<dyn SecretDriver>> {
+        self.real.0.secrets(scheme).await
     }
 }
 

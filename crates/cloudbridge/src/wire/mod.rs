@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use cloudbridge_core::queue::Subscriber;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::unwrap::unwrap;
+pub(crate) use self::unwrap::{size_once_unwrapped, unwrap};
 pub(crate) use self::wrap::{legal_id, wrap};
 use crate::{Error, Headers, Message};
 
@@ -23,6 +23,8 @@ pub(crate) struct Parcel {
     pub(crate) not_before: Option<SystemTime>,
     /// The one subscription that a redrive through its topic is meant for.
     pub(crate) only_for: Option<Subscriber>,
+    /// The size of the real body, if that is in object storage. The body here is then its URL.
+    pub(crate) stored_bytes: Option<u64>,
     /// Why the wrapping could not be undone. `message` is then as it was on the wire, and a copy
     /// goes out the same way, so that a later release can still read it.
     pub(crate) unreadable: Option<Error>,
@@ -30,7 +32,12 @@ pub(crate) struct Parcel {
 
 impl Parcel {
     pub(crate) fn new(message: Message) -> Self {
-        Self { message, not_before: None, only_for: None, unreadable: None }
+        Self { message, not_before: None, only_for: None, stored_bytes: None, unreadable: None }
+    }
+
+    /// What it takes in memory while it is handled.
+    pub(crate) fn size(&self) -> usize {
+        self.message.size() + weight(self.stored_bytes)
     }
 
     /// Only on its own topic does the mark count, so no broker's forwarding can get a message lost.
@@ -40,6 +47,11 @@ impl Parcel {
         };
         self.only_for.as_ref().zip(reader).is_some_and(is_other)
     }
+}
+
+/// Capped, since any sender can claim any size.
+fn weight(stored_bytes: Option<u64>) -> usize {
+    stored_bytes.unwrap_or(0).min(1 << 30) as usize
 }
 
 /// What could not travel as itself.
@@ -52,4 +64,7 @@ struct Packed {
     /// In base64. Present only when this whole record is the body on the wire.
     #[serde(skip_serializing_if = "Option::is_none")]
     body: Option<String>,
+    /// In the marker, not the record.
+    #[serde(skip)]
+    stored_bytes: Option<u64>,
 }

@@ -3,7 +3,7 @@ use cloudbridge_core::clock;
 use cloudbridge_core::queue::Subscriber;
 
 use super::headers::{NOT_BEFORE, ONLY_FOR, WRAP};
-use super::{Packed, Parcel, VERSION};
+use super::{Packed, Parcel, VERSION, weight};
 use crate::{BoxError, Bytes, Error, ErrorKind, Message};
 
 /// The message as it was sent.
@@ -19,13 +19,13 @@ pub(crate) fn unwrap(mut message: Message) -> Parcel {
         message.headers_mut().remove(ONLY_FOR);
     }
 
-    let mut unreadable = None;
+    let (mut stored_bytes, mut unreadable) = (None, None);
     match message.header(WRAP).map(|marker| open(marker, message.body())) {
         None => {}
         Some(Ok((body, packed))) => {
             message.headers_mut().remove(WRAP);
             message.headers_mut().extend(packed.headers);
-            message = message.with_body(body);
+            (message, stored_bytes) = (message.with_body(body), packed.stored_bytes);
             if let Some(group) = packed.group {
                 message = message.with_group(group);
             }
@@ -35,7 +35,13 @@ pub(crate) fn unwrap(mut message: Message) -> Parcel {
             unreadable = Some(Error::new(ErrorKind::InvalidData, problem).with_source(cause));
         }
     }
-    Parcel { message, not_before, only_for, unreadable }
+    Parcel { message, not_before, only_for, stored_bytes, unreadable }
+}
+
+/// About [`Parcel::size`], without the work of unwrapping.
+pub(crate) fn size_once_unwrapped(message: &Message) -> usize {
+    let mut parts = message.header(WRAP).into_iter().flat_map(|marker| marker.split(';'));
+    message.size() + weight(parts.find_map(|part| part.strip_prefix("stored=")?.parse().ok()))
 }
 
 fn open(marker: &str, wire_body: &Bytes) -> Result<(Bytes, Packed), BoxError> {
@@ -47,7 +53,7 @@ fn open(marker: &str, wire_body: &Bytes) -> Result<(Bytes, Packed), BoxError> {
     if parts.next() != Some(VERSION) {
         return Err(format!("it is not {VERSION}; if a newer release sent it, upgrade").into());
     }
-    let (mut body, mut packed) = (wire_body.clone(), Packed::default());
+    let (mut body, mut packed, mut stored_bytes) = (wire_body.clone(), Packed::default(), None);
     for part in parts {
         match part.split_once('=') {
             Some(("body", "empty")) => body = Bytes::new(),
@@ -57,8 +63,9 @@ fn open(marker: &str, wire_body: &Bytes) -> Result<(Bytes, Packed), BoxError> {
                 body = BASE64_STANDARD.decode(packed.body.take().ok_or("it has no body")?)?.into();
             }
             Some(("packed", text)) => packed = unpack(text.as_bytes())?,
+            Some(("stored", size)) => stored_bytes = Some(size.parse()?),
             _ => return Err("it has an unknown part; if a newer release sent it, upgrade".into()),
         }
     }
-    Ok((body, packed))
+    Ok((body, Packed { stored_bytes, ..packed }))
 }

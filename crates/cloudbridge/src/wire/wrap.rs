@@ -9,9 +9,9 @@ use crate::{Error, ErrorKind, Message, Result};
 
 /// The message as it goes to a queue with these capabilities. What the queue can carry is untouched.
 pub(crate) fn wrap(parcel: Parcel, capabilities: &Capabilities) -> Result<Message> {
-    let Parcel { mut message, not_before, only_for, unreadable } = parcel;
+    let Parcel { mut message, not_before, only_for, stored_bytes, unreadable } = parcel;
     let limits = &capabilities.limits;
-    let mut packed = Packed::default();
+    let mut packed = Packed { stored_bytes, ..Packed::default() };
 
     if capabilities.bare_envelopes {
         remove_envelope_copies(&mut message);
@@ -81,7 +81,12 @@ fn fit(mut message: Message, mut packed: Packed, room: usize, limits: &Limits) -
     packed.headers = message.headers_mut().extract_if(.., cannot_travel).collect();
     let body_travels = (limits.accepts_body)(message.body());
     let nothing_packed = |packed: &Packed| packed.headers.is_empty() && packed.group.is_none();
-    if body_travels && nothing_packed(&packed) && message.headers().len() <= room {
+    let stored = packed.stored_bytes.map(|size| format!(";stored={size}")).unwrap_or_default();
+    if body_travels
+        && stored.is_empty()
+        && nothing_packed(&packed)
+        && message.headers().len() <= room
+    {
         return Ok(message);
     }
 
@@ -99,7 +104,7 @@ fn fit(mut message: Message, mut packed: Packed, room: usize, limits: &Limits) -
         packed.headers.extend(surplus);
     }
 
-    let mut marker = VERSION.to_owned();
+    let mut marker = format!("{VERSION}{stored}");
     let body = match message.body() {
         body if body_travels => body.clone(),
         body if body.is_empty() => {
@@ -121,5 +126,5 @@ fn fit(mut message: Message, mut packed: Packed, room: usize, limits: &Limits) -
 
     packed.body = Some(BASE64_STANDARD.encode(message.body()));
     let body = BASE64_URL_SAFE_NO_PAD.encode(Message::json(&packed)?.body());
-    Ok(message.with_body(body).with_header(WRAP, format!("{VERSION};body=packed")))
+    Ok(message.with_body(body).with_header(WRAP, format!("{VERSION}{stored};body=packed")))
 }

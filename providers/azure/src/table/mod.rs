@@ -1,18 +1,17 @@
 //! Key-value storage on Table Storage, over REST.
 
-mod account;
 mod entity;
 
 use cloudbridge_core::kv::{Entry, KvSpec};
 use cloudbridge_core::{Cursor, Error, ErrorKind, Page, Result, async_trait};
-use cloudbridge_http::reqwest::{Method, RequestBuilder};
+use cloudbridge_http::reqwest::{Method, Request, RequestBuilder};
 use cloudbridge_http::rows::{Expect, Row, Rows};
 use cloudbridge_http::{Http, Reply, encode, repeat};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-pub(crate) use self::account::Account;
 use self::entity::Entity;
+use crate::storage::{Account, header};
 
 const PAGE: usize = 500;
 /// As many of the largest entities as one reply may hold.
@@ -30,12 +29,18 @@ struct Listing {
     value: Vec<Entity>,
 }
 
+pub(crate) fn signed_text(request: &Request, account: &str) -> String {
+    let (method, path) = (request.method(), request.url().path());
+    let [media, date] = ["content-type", "x-ms-date"].map(|name| header(request, name));
+    format!("{method}\n\n{media}\n{date}\n/{account}{path}")
+}
+
 impl Entities {
-    pub(crate) async fn open(account: Account, spec: &KvSpec) -> Result<Self> {
+    pub(crate) async fn open(account: Account, spec: &KvSpec, creates: bool) -> Result<Self> {
         let table = legal_name(spec.table.as_deref().unwrap_or(KvSpec::DEFAULT_TABLE))?;
         let entities = Self { http: Http::new().await?, account, table };
         // It looks first, since the right to use a table is not the right to create one.
-        if entities.account.creates_tables
+        if creates
             && entities.read("cloudbridge").await.is_err_and(|e| e.kind() == ErrorKind::NotFound)
         {
             entities.create().await?;
@@ -90,6 +95,7 @@ impl Entities {
                 );
                 return Error::new(ErrorKind::NotFound, problem);
             }
+            "InvalidAuthenticationInfo" => ErrorKind::Unauthorized,
             "ServerBusy" => ErrorKind::Throttled,
             // It is no lost race, which is what a conflict means to callers.
             "TableBeingDeleted" => ErrorKind::Unavailable,

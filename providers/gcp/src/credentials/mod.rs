@@ -69,6 +69,11 @@ impl Identity {
         Err(error.with_source(cause))
     }
 
+    #[cfg(feature = "storage")]
+    pub(crate) async fn signer(&self) -> Result<google_cloud_auth::signer::Signer> {
+        self.source().await.signer().await
+    }
+
     async fn source(&self) -> &Source {
         self.source.get_or_init(|| Source::find(self.given.clone(), self.file.as_deref())).await
     }

@@ -57,6 +57,32 @@ impl Source {
         })
     }
 
+    /// Only a service account can sign: with its key, or else by a call to IAM.
+    #[cfg(feature = "storage")]
+    pub(super) async fn signer(&self) -> Result<google_cloud_auth::signer::Signer> {
+        const NO_ACCOUNT: &str = "it is no service account; use one, or impersonate one";
+        let file = match self {
+            Self::Given(_) => Err("only a file or the metadata server can sign".to_owned()),
+            Self::File { path, .. } => Ok(Some(path.clone())),
+            Self::Metadata { .. } => Ok(None),
+        };
+        let build = move || {
+            let Some(json) = file?.as_deref().map(read).transpose()? else {
+                return mds::Builder::default().build_signer().map_err(|error| error.to_string());
+            };
+            let built = match json["type"].as_str().unwrap_or_default() {
+                "service_account" => service_account::Builder::new(json).build_signer(),
+                "impersonated_service_account" => impersonated::Builder::new(json).build_signer(),
+                _ => return Err(NO_ACCOUNT.to_owned()),
+            };
+            built.map_err(|error| without_values(&error))
+        };
+        let built = tokio::task::spawn_blocking(build).await;
+        built.unwrap_or_else(|error| Err(error.to_string())).map_err(|problem| {
+            Error::new(ErrorKind::Unsupported, format!("cannot sign with {self}: {problem}"))
+        })
+    }
+
     pub(super) fn nothing_found(&self) -> String {
         let gcloud = match self {
             Self::Metadata { gcloud_file } => gcloud_file,
@@ -71,12 +97,16 @@ impl Source {
 }
 
 /// The problem quotes nothing of the file, as the parsers' own words could.
-fn from_file(path: &Path) -> Result<Credentials, String> {
+fn read(path: &Path) -> Result<Value, String> {
     let bytes = std::fs::read(path).map_err(|error| error.to_string())?;
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    let json: Value = serde_json::from_slice(bytes).map_err(|error| {
+    serde_json::from_slice(bytes).map_err(|error| {
         format!("the file is not JSON in UTF-8, at {}:{}", error.line(), error.column())
-    })?;
+    })
+}
+
+fn from_file(path: &Path) -> Result<Credentials, String> {
+    let json = read(path)?;
     let built = match json["type"].as_str().unwrap_or_default() {
         "service_account" => service_account::Builder::new(json).build(),
         "authorized_user" => user_account::Builder::new(json).build(),
@@ -91,10 +121,14 @@ fn from_file(path: &Path) -> Result<Credentials, String> {
                 .to_owned());
         }
     };
-    built.map_err(|error| match error.to_string() {
+    built.map_err(|error| without_values(&error))
+}
+
+fn without_values(error: &google_cloud_auth::build_errors::Error) -> String {
+    match error.to_string() {
         words if words.contains("missing field `") || error.is_missing_field() => words,
         _ => "one of its fields has the wrong form; get the file anew".to_owned(),
-    })
+    }
 }
 
 fn home() -> PathBuf {

@@ -86,8 +86,10 @@ impl PostgresOutbox {
             }
             let hold = sqlx::raw_sql(AssertSqlSafe(hold_sql(&ids, claim)));
             // The first is the answer to the lock.
-            if let [_, held @ ..] =
-                &hold.fetch_all(&self.database.pool).await.map_err(translate)?[..]
+            if let [_, held @ ..] = &hold
+                .fetch_all(self.database.lend().await?.connection())
+                .await
+                .map_err(translate)?[..]
                 && !held.is_empty()
             {
                 return held.iter().map(|held| row(held).map_err(translate)).collect();
@@ -146,7 +148,7 @@ impl OutboxStore for PostgresOutbox {
              END $all$"
         );
         let create = sqlx::raw_sql(AssertSqlSafe(sql));
-        create.execute(&self.database.pool).await.map(drop).map_err(translate)
+        create.execute(self.database.lend().await?.connection()).await.map(drop).map_err(translate)
     }
 
     async fn status(&self) -> Result<OutboxStatus> {

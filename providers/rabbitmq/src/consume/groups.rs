@@ -67,6 +67,10 @@ impl Groups {
         taken
     }
 
+    pub(super) fn waiting(&self) -> usize {
+        self.groups.values().map(|group| group.waiting.len()).sum()
+    }
+
     pub(super) fn next_due(&self) -> Option<Instant> {
         self.resting.first().map(|(due, _)| *due)
     }

@@ -12,6 +12,7 @@ use super::buffer::Buffer;
 use super::groups::{Groups, Name};
 use super::unacked::Unacked;
 use super::window::Window;
+use crate::declaration::Order;
 use crate::lock;
 use crate::message::Arrival;
 use crate::target::Target;
@@ -19,7 +20,7 @@ use crate::target::Target;
 pub(super) struct Inlet {
     pub(super) target: Arc<Target>,
     pub(super) channel: Channel,
-    pub(super) is_ordered: bool,
+    order: Order,
     /// Wakes the polls.
     pub(super) arrived: Notify,
     /// Wakes the pump.
@@ -37,6 +38,8 @@ pub(super) struct State {
     pub(super) demand: usize,
     /// The last poll was called off, so no other is about to come.
     pub(super) is_called_off: bool,
+    /// Nothing more is leased, so that the channel can be closed with nothing running.
+    pub(super) is_renewing: bool,
     end: Option<Error>,
 }
 
@@ -55,7 +58,7 @@ pub(super) struct Demand<'a> {
 }
 
 impl Inlet {
-    pub(super) fn new(target: Arc<Target>, channel: Channel, is_ordered: bool) -> Self {
+    pub(super) fn new(target: Arc<Target>, channel: Channel, order: Order) -> Self {
         let state = Mutex::new(State {
             unacked: Unacked::new(target.held.clone()),
             buffer: Buffer::default(),
@@ -63,10 +66,24 @@ impl Inlet {
             window: Window::new(Instant::now()),
             demand: 0,
             is_called_off: false,
+            is_renewing: false,
             end: None,
         });
         let (arrived, wanted, ended) = Default::default();
-        Self { target, channel, is_ordered, arrived, wanted, ended, state }
+        Self { target, channel, order, arrived, wanted, ended, state }
+    }
+
+    pub(super) fn is_ordered(&self) -> bool {
+        self.order == Order::Kept
+    }
+
+    /// Such a message must not be copied to the end of its queue.
+    pub(super) fn is_out_of_place(&self, arrival: &Arrival) -> bool {
+        self.order == Order::Unknown && arrival.group().is_some()
+    }
+
+    pub(super) fn end_cause(&self) -> Option<Error> {
+        self.state().end.clone()
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
@@ -79,10 +96,13 @@ impl Inlet {
         request: &Receive,
     ) -> Result<(Vec<Received>, Option<Instant>)> {
         let mut state = self.state();
+        if state.is_renewing {
+            return Ok((Vec::new(), None));
+        }
         if let Some(error) = &state.end {
             return Err(error.clone());
         }
-        let taken: Vec<_> = if self.is_ordered {
+        let taken: Vec<_> = if self.is_ordered() {
             let taken = state.groups.take(request, Instant::now());
             taken.into_iter().map(|(arrival, group)| (arrival, Some(group))).collect()
         } else {

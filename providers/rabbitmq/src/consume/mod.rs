@@ -11,48 +11,54 @@ mod settle;
 mod unacked;
 mod window;
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, OnceLock};
 
 use cloudbridge_core::queue::{Receive, Received, Settlement, Subscription};
-use cloudbridge_core::{CancellationToken, Result, async_trait, clock};
+use cloudbridge_core::{CancellationToken, ErrorKind, Result, async_trait, clock};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until};
 
 use self::inlet::Inlet;
 use self::pump::Pump;
 pub(crate) use self::window::MAX_WINDOW;
+use crate::declaration::Order;
+use crate::link::Link;
 use crate::target::Target;
-
-/// A classic queue says only whether a message was delivered before, so such a message is copied
-/// with its count before it is handed out, or one that kills the process would never be found out.
-/// That one is at the head of the queue. The rest are left alone, because a server that has crashed
-/// says this of its whole backlog.
-const MAX_RECOUNTS: usize = 1000;
 
 pub(crate) struct Consumer {
     target: Arc<Target>,
-    is_ordered: bool,
+    order: Order,
     inlet: Mutex<Option<Arc<Inlet>>>,
-    recounts_left: Arc<AtomicUsize>,
+    /// A message that cannot be parsed ends the connection, for all queues on it. Each then takes
+    /// one of its own, and only the queue that has the message fails again.
+    own_link: OnceLock<Link>,
     closing: CancellationToken,
 }
 
 impl Consumer {
-    pub(crate) fn new(target: Arc<Target>, is_ordered: bool) -> Self {
-        let (recounts_left, closing) = (Arc::new(MAX_RECOUNTS.into()), CancellationToken::new());
-        Self { target, is_ordered, inlet: Mutex::default(), recounts_left, closing }
+    pub(crate) fn new(target: Arc<Target>, order: Order) -> Self {
+        let (inlet, own_link, closing) = Default::default();
+        Self { target, order, inlet, own_link, closing }
     }
 
     async fn inlet(&self) -> Result<Arc<Inlet>> {
-        let mut current = self.inlet.lock().await;
-        if let Some(inlet) = current.as_ref().filter(|inlet| !inlet.ended.is_cancelled()) {
-            return Ok(inlet.clone());
+        let (mut current, shared) = (self.inlet.lock().await, &self.target.server.consuming);
+        match current.as_ref().map(|inlet| (inlet, inlet.end_cause())) {
+            Some((inlet, None)) => return Ok(inlet.clone()),
+            // Another try would only count against what is prefetched, until the server drops it.
+            Some((_, Some(cause))) if cause.kind() == ErrorKind::Config => return Err(cause),
+            Some((_, Some(cause))) if cause.kind() == ErrorKind::InvalidData => {
+                if self.own_link.set(shared.twin()).is_err() {
+                    let advice = "it is read no further; remove the message with another client, and restart";
+                    return Err(cause.context(advice));
+                }
+                *current = None;
+            }
+            _ => {}
         }
-        let channel = self.target.server.consuming.new_channel().await?;
-        let inlet = Arc::new(Inlet::new(self.target.clone(), channel, self.is_ordered));
-        let pump = Pump::new(inlet.clone(), self.recounts_left.clone());
-        tokio::spawn(pump.run(self.closing.clone()));
+        let channel = self.own_link.get().unwrap_or(shared).new_channel().await?;
+        let inlet = Arc::new(Inlet::new(self.target.clone(), channel, self.order));
+        tokio::spawn(Pump::new(inlet.clone()).run(self.closing.clone()));
         Ok(current.insert(inlet).clone())
     }
 }
@@ -69,7 +75,7 @@ impl Subscription for Consumer {
         loop {
             let arrived = inlet.arrived.notified();
             let (received, look_again) = inlet.take(&request)?;
-            if !received.is_empty() {
+            if !received.is_empty() || inlet.ended.is_cancelled() && inlet.state().is_renewing {
                 return Ok(received);
             }
             demand.get_or_insert_with(|| inlet.demand(&request));

@@ -1,10 +1,9 @@
 //! The task that starts and stops the server's consumers, and buffers what they push.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use cloudbridge_core::{CancellationToken, Result};
+use cloudbridge_core::{CancellationToken, Error, ErrorKind, Result};
 use futures_util::{FutureExt, StreamExt};
 use lapin::message::Delivery;
 use lapin::protocol::constants::REPLY_SUCCESS;
@@ -18,13 +17,16 @@ use crate::message::Arrival;
 /// How soon a hoard is noticed, or the end of a channel that has no consumer.
 const TICK: Duration = Duration::from_millis(250);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
-/// A quorum queue drops a message at its 20th return, unless it is declared otherwise.
-const MAX_RETURNS: u32 = 10;
+/// A message that was delivered before is copied with its count before it is handed out: a classic
+/// queue does not count, and a quorum queue drops it at a limit that a policy can hide from us. Such
+/// messages are at the head of the queue. The rest are left alone, because a server that has crashed
+/// says this of its whole backlog.
+const MAX_RECOUNTS: usize = 1000;
 
 pub(super) struct Pump {
     inlet: Arc<Inlet>,
     consumer: Option<Tap>,
-    recounts_left: Arc<AtomicUsize>,
+    recounts_left: usize,
 }
 
 struct Tap {
@@ -33,8 +35,8 @@ struct Tap {
 }
 
 impl Pump {
-    pub(super) fn new(inlet: Arc<Inlet>, recounts_left: Arc<AtomicUsize>) -> Self {
-        Self { inlet, consumer: None, recounts_left }
+    pub(super) fn new(inlet: Arc<Inlet>) -> Self {
+        Self { inlet, consumer: None, recounts_left: MAX_RECOUNTS }
     }
 
     pub(super) async fn run(mut self, closing: CancellationToken) {
@@ -59,11 +61,11 @@ impl Pump {
 
     async fn pump(&mut self, closing: &CancellationToken) -> Result<()> {
         let inlet = self.inlet.clone();
-        if inlet.is_ordered {
+        if inlet.is_ordered() {
             self.consume(inlet.target.server.config.ordered_prefetch.get()).await?;
         }
-        while !closing.is_cancelled() {
-            let wait = if inlet.is_ordered { TICK } else { self.regulate().await? };
+        while !(closing.is_cancelled() || inlet.is_ordered() && self.is_ready_to_renew()) {
+            let wait = if inlet.is_ordered() { TICK } else { self.regulate().await? };
             tokio::select! {
                 biased;
                 (delivery, window) = next(&mut self.consumer) => {
@@ -86,7 +88,7 @@ impl Pump {
                 }
             }
         }
-        if inlet.is_ordered { Ok(()) } else { self.rest().await }
+        if inlet.is_ordered() { Ok(()) } else { self.rest().await }
     }
 
     /// Fits the prefetch to the polls, and returns when to do so again.
@@ -134,14 +136,14 @@ impl Pump {
         window.number
     }
 
-    async fn cancel(&self, consumer: Option<Tap>) -> Result<()> {
+    async fn cancel(&mut self, consumer: Option<Tap>) -> Result<()> {
         let Some(Tap { deliveries, window }) = consumer else { return Ok(()) };
         let cancelled = self.inlet.channel.basic_cancel(deliveries.tag(), Default::default());
         cancelled.await.map_err(translate)?;
         self.admit(deliveries.collect().await, window).await
     }
 
-    async fn admit(&self, deliveries: Vec<lapin::Result<Delivery>>, window: u64) -> Result<()> {
+    async fn admit(&mut self, deliveries: Vec<lapin::Result<Delivery>>, window: u64) -> Result<()> {
         let (inlet, now, mut suspects) = (&self.inlet, Instant::now(), Vec::new());
         let arrival = |delivery: lapin::Result<_>| delivery.map(|it| Arc::new(Arrival::new(it)));
         let arrivals: lapin::Result<Vec<_>> = deliveries.into_iter().map(arrival).collect();
@@ -150,11 +152,18 @@ impl Pump {
             for arrival in arrivals.map_err(translate)? {
                 state.unacked.insert(arrival.tag, window);
                 state.window.delivered(window, arrival.size());
-                if inlet.is_ordered {
+                if inlet.is_ordered() {
                     // Other publishers know no groups, and count on the whole queue's order.
                     let group = arrival.group().unwrap_or_else(|| inlet.target.name.clone());
                     state.groups.push(group.into(), arrival, now);
-                } else if self.needs_recount(&arrival) {
+                } else if inlet.is_out_of_place(&arrival) {
+                    let problem = "it has messages in groups, and the user may not read how it is \
+                                   declared; set `ordered: true` for it";
+                    return Err(Error::new(ErrorKind::Config, problem));
+                } else if self.recounts_left > 0
+                    && (arrival.has_unknown_returns || arrival.returns > 0)
+                {
+                    self.recounts_left -= 1;
                     suspects.push(arrival);
                 } else {
                     state.buffer.push(arrival, now);
@@ -163,18 +172,19 @@ impl Pump {
         }
         inlet.arrived.notify_waiters();
         if !inlet.give_back_now(suspects).await {
-            self.recounts_left.store(0, Ordering::Relaxed);
+            self.recounts_left = 0;
         }
         Ok(())
     }
 
-    fn needs_recount(&self, arrival: &Arrival) -> bool {
-        let one_less = |left: usize| left.checked_sub(1);
-        (arrival.has_unknown_returns || arrival.returns >= MAX_RETURNS)
-            && self
-                .recounts_left
-                .fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_less)
-                .is_ok()
+    /// The server's `consumer_timeout` runs from the prefetch, and would cut running handlers off.
+    /// Before it does, the channel is closed with nothing leased, and the next poll opens another.
+    fn is_ready_to_renew(&self) -> bool {
+        let limit =
+            Duration::from_millis(self.inlet.target.server.config.consumer_timeout_ms.get());
+        let mut state = self.inlet.state();
+        state.is_renewing |= state.unacked.longest_wait() > limit.mul_f64(0.9);
+        state.is_renewing && state.unacked.len() == state.groups.waiting()
     }
 }
 

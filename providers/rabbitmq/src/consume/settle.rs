@@ -55,7 +55,7 @@ pub(super) async fn settle(batch: Vec<Settlement>) -> Vec<Result<()>> {
     let (acked_at, tags): (Vec<_>, Vec<_>) = acks.into_iter().unzip();
     let (copied_at, copies): (Vec<_>, Vec<_>) = copies.into_iter().unzip();
     let acked = inlet.acknowledge(tags);
-    if inlet.is_ordered {
+    if inlet.is_ordered() {
         inlet.arrived.notify_waiters();
     }
     let (acked, copied) = join(acked, inlet.replace(copies)).await;

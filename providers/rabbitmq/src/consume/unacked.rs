@@ -3,6 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 pub(super) struct Unacked {
     /// By delivery tag.
@@ -18,6 +21,7 @@ pub(super) struct Unacked {
 struct Entry {
     /// The number of the window through which it came.
     window: u64,
+    arrived: Instant,
     /// `None` while it is buffered or being settled.
     lease: Option<u64>,
 }
@@ -28,9 +32,17 @@ impl Unacked {
     }
 
     pub(super) fn insert(&mut self, tag: u64, window: u64) {
-        self.entries.insert(tag, Entry { window, lease: None });
+        self.entries.insert(tag, Entry { window, arrived: Instant::now(), lease: None });
         (self.seen, self.highest) = (self.seen + 1, self.highest.max(tag));
         self.total.fetch_add(1, Ordering::Relaxed);
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub(super) fn longest_wait(&self) -> Duration {
+        self.entries.values().next().map_or(Duration::ZERO, |oldest| oldest.arrived.elapsed())
     }
 
     /// Returns the lease's number. A message of a group can be leased more than once.

@@ -70,7 +70,9 @@ impl BabelSubscription {
         let reserved = values.into_iter().zip(handles).zip(attempts);
         let received = reserved.map(|((value, handle), attempts)| {
             let mut stored = queue.dialect.decode(&value);
-            stored.deliveries = (attempts > 0).then_some(attempts);
+            // In any other body, `attempts` is the application's own.
+            let is_count = attempts > 0 && value::is_envelope(stored.message.body());
+            stored.deliveries = is_count.then_some(attempts);
             let receipt = Receipt::new(Reservation { value, handle });
             Received::new(stored, receipt, time.map(|time| began + time))
         });

@@ -82,6 +82,10 @@ fn outline(body: &[u8]) -> Option<Outline<'_>> {
     serde_json::from_slice(body).ok()
 }
 
+pub(super) fn is_envelope(body: &[u8]) -> bool {
+    outline(body).is_some()
+}
+
 /// The layouts have no ids, so it is an envelope's `meta.id`, or else a digest of the body.
 pub(super) fn id_of(body: &[u8]) -> String {
     let own = outline(body).map(|outline| outline.meta.id).filter(|id| !id.is_empty());

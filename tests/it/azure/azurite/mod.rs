@@ -1,4 +1,4 @@
-//! Table Storage.
+//! Table Storage and Blob Storage.
 
 mod azure_sdk;
 
@@ -101,7 +101,6 @@ async fn cut_connections_and_an_outage_lose_no_write() {
     assert_eq!(kv.list("").try_collect::<Vec<_>>().await.unwrap().len(), 30);
 }
 
-/// Azurite takes tokens only over HTTPS, so a mock stands in.
 #[tokio::test]
 async fn an_account_by_name_is_opened_with_one_storage_token() {
     let (seen, scopes) = (Log::<String>::new(), Log::<String>::new());

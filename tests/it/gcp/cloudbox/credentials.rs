@@ -3,12 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use aws_lc_rs::encoding::AsDer;
-use aws_lc_rs::rsa::{KeyPair, KeySize};
 use axum::http::StatusCode;
 use axum::routing::post;
 use axum::{Json, Router};
-use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use cloudbridge::gcp::GcpProvider;
 use cloudbridge::gcp::google_cloud_auth::credentials::api_key_credentials;
 use cloudbridge::{CloudBuilder, ErrorKind};
@@ -18,7 +16,7 @@ use tempfile::NamedTempFile;
 use super::{cloudbox, pubsub_port};
 use crate::gcp::firestore_mock::Mock;
 use crate::gcp::proxy::Proxy;
-use crate::gcp::{gcp, local, serve};
+use crate::gcp::{gcp, local, serve, service_account};
 use crate::support::assert_says;
 
 async fn at_endpoints() -> (CloudBuilder, Arc<Proxy>, Arc<Mock>) {
@@ -109,14 +107,7 @@ async fn a_file_that_will_not_do_is_named_and_never_quoted() {
 
 #[tokio::test]
 async fn a_service_accounts_key_signs_its_own_token() {
-    let key = KeyPair::generate(KeySize::Rsa2048).unwrap().as_der().unwrap();
-    let key = BASE64_STANDARD.encode(key.as_ref());
-    let account = json!({
-        "type": "service_account", "client_email": "orders@shop.test", "project_id": "shop",
-        "private_key_id": "1",
-        "private_key": format!("-----BEGIN PRIVATE KEY-----\n{key}\n-----END PRIVATE KEY-----\n"),
-    });
-    let (file, (builder, _, mock)) = (file_of(&account.to_string()), at_endpoints().await);
+    let (file, (builder, _, mock)) = (service_account(), at_endpoints().await);
     using(builder, &file).build().await.unwrap().kv().put("key", "x").await.unwrap();
 
     let headers = mock.requests().remove(0).headers;

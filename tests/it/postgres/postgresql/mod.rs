@@ -53,3 +53,24 @@ fn pool(cloud: &Cloud) -> PgPool {
 async fn number(cloud: &Cloud, query: &'static str) -> i64 {
     sqlx::query_scalar(query).fetch_one(&pool(cloud)).await.unwrap()
 }
+
+#[tokio::test]
+async fn an_imported_secret_supplies_the_url_and_no_error_shows_any_of_it() {
+    let (database, file) = (Postgres::empty().await, tempfile::NamedTempFile::new().unwrap());
+    let send = async |url: &str| {
+        std::fs::write(&file, serde_json::json!({ "url": url }).to_string()).unwrap();
+        let entry = format!("file:{}?prefix=db.", file.path().display());
+        let cloud = crate::support::stores::importing(builder("${db.url}"), &entry).await?;
+        cloud.queue("q").send("x").await
+    };
+    send(&database.url()).await.unwrap();
+    let url = database.url();
+    for wrong in [
+        url.replace("postgres@", "postgres:hunter2@").replace("/postgres?", "/none?"),
+        format!("{url}&hunter2=1"),
+        "hunter2".into(),
+    ] {
+        let error = send(&wrong).await.unwrap_err();
+        assert!(!format!("{error:#} {error:?}").contains("hunter2"), "{error:?}");
+    }
+}

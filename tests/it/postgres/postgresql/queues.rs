@@ -1,4 +1,5 @@
 use cloudbridge::postgres::PostgresProvider;
+use cloudbridge::postgres::sqlx;
 use cloudbridge::postgres::sqlx::postgres::PgPoolOptions;
 use cloudbridge::prelude::*;
 use cloudbridge::{CloudBuilder, ErrorKind};
@@ -90,4 +91,26 @@ async fn tls_is_verified_and_a_password_is_checked_and_never_shown() {
         assert_eq!(refused.kind(), ErrorKind::Config, "{refused:#}");
         assert_says(refused, &["TLS", "sslrootcert"]);
     }
+}
+
+#[tokio::test]
+async fn a_connection_that_falls_silent_gives_up_its_place_in_the_pool() {
+    let (server, cable) = (Postgres::empty().await, Cable::to(testbed::port("postgresql")).await);
+    let cloud = builder(&server.url_at(cable.port)).set("cloud.postgres.maxConnections", 1);
+    let cloud = cloud.build().await.unwrap();
+    cloud.kv().put("k", "v").await.unwrap();
+
+    // The lock keeps a call open until the cable has stalled.
+    let direct = server.cloud().await;
+    let mut holder = super::pool(&direct).begin().await.unwrap();
+    sqlx::raw_sql("LOCK cloudbridge_kv").execute(&mut *holder).await.unwrap();
+    let waiting =
+        "SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = 'cloudbridge_kv'::regclass";
+    let kv = cloud.kv();
+    tokio::select! {
+        read = kv.get("k") => panic!("{read:?}"),
+        () = soon(async { while number(&direct, waiting).await == 0 {} }) => cable.stall(),
+    }
+    holder.commit().await.unwrap();
+    assert_eq!(kv.get("k").await.unwrap().unwrap(), "v");
 }

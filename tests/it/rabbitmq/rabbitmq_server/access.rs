@@ -95,3 +95,17 @@ async fn the_application_can_make_the_connections() {
     let listed = cloud.drivers().queues().await.unwrap().list().await;
     assert_says(listed.unwrap_err(), &["managementUrl"]);
 }
+
+#[tokio::test]
+async fn a_user_who_cannot_see_that_a_queue_is_ordered_does_not_reorder_it() {
+    let (name, log) = (unique(), Log::new());
+    let owner = rabbitmq().set(format!("cloud.queues.{name}.ordered"), true).build().await.unwrap();
+    owner.queue(&name).create().await.unwrap();
+    send(&owner, &name, grouped("A1 A2 A3 A4")).await;
+
+    let reader = user("^$", ".*", ".*").await.build().await.unwrap().queue(&name);
+    let peeked = futures_util::TryStreamExt::try_next(&mut reader.peek(2)).await;
+    assert_says(peeked.unwrap_err(), &["`ordered: true`"]);
+    finish(&listen(&owner, &name, quick(), log.taking(secs(0))).await).await;
+    assert_eq!(log.line(), "A1 A2 A3 A4");
+}

@@ -100,3 +100,23 @@ async fn it_goes_on_counting_where_our_retry_left_off() {
     assert_eq!(attempts(&seen), json!([1, 2]));
     until(|| async { queue.stats().await.unwrap().dead == Some(1) }).await;
 }
+
+/// The SDK's AMQP client can send what ours cannot.
+#[tokio::test]
+async fn a_message_that_cannot_be_parsed_stops_only_its_queue_and_nothing_is_lost() {
+    let (cloud, bad) = created(rabbitmq().set("cloud.rabbitmq.queueType", "quorum"), "").await;
+    let (good, log) = (cloud.queue(unique()), Log::new());
+    good.create().await.unwrap();
+    let other = listen(&cloud, good.name(), quick(), log.taking(secs(0))).await;
+    testbed::python("babelqueue_sdk", "amqp_binary_id.py", &[&url(port()), bad.name()]).await;
+    bad.send("behind it").await.unwrap();
+
+    let options = quick().concurrency(8);
+    let stopped =
+        listen(&cloud, bad.name(), options, async || std::future::pending::<()>().await).await;
+    until(async || format!("{stopped:?}").contains("it is read no further")).await;
+    good.send("fine").await.unwrap();
+    finish(&other).await;
+    assert_eq!(log.line(), "fine");
+    until(async || Native::new().await.ready(bad.name()).await == 2).await;
+}

@@ -94,9 +94,10 @@ async fn properties_are_headers_and_a_retry_keeps_them_with_their_types() {
 #[tokio::test]
 async fn a_message_that_outlives_its_consumers_is_counted_and_never_dropped() {
     let (native, cloud) = (Native::new().await, rabbitmq().build().await.unwrap());
-    for kind in ["classic", "quorum"] {
-        let name = unique();
-        native.declare(&name, &[("x-queue-type", text(kind))]).await;
+    let (quorum, strict) = (("x-queue-type", text("quorum")), ("x-delivery-limit", 1_i32.into()));
+    for arguments in [vec![], vec![quorum.clone()], vec![quorum, strict]] {
+        let (name, kind) = (unique(), format!("{arguments:?}"));
+        native.declare(&name, &arguments).await;
         cloud.queue(&name).send("poison").await.unwrap();
         // More often than a quorum queue allows by default.
         for delivery in 1..=25 {
@@ -131,4 +132,12 @@ async fn what_is_too_large_for_the_server_fails_alone() {
     let results = queue.send_batch(batch).await;
     let kinds: Vec<_> = results.iter().map(|sent| sent.as_ref().err().map(|e| e.kind())).collect();
     assert_eq!(kinds, [Some(ErrorKind::TooLarge), None].repeat(2), "{results:?}");
+}
+
+#[tokio::test]
+async fn a_stream_is_refused() {
+    let (native, name) = (Native::new().await, unique());
+    native.declare(&name, &[("x-queue-type", text("stream"))]).await;
+    let refusal = rabbitmq().build().await.unwrap().queue(&name).capabilities().await.unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::Unsupported, "{refusal:#}");
 }

@@ -57,3 +57,20 @@ async fn an_acknowledgement_never_covers_an_older_message_that_is_still_held() {
     assert_eq!(native.get(queue.name()).await.data, b"2");
     assert_eq!(native.ready(queue.name()).await, 0);
 }
+
+#[tokio::test]
+async fn an_ordered_prefetch_is_renewed_before_the_servers_timeout_with_nothing_running() {
+    let (cloud, queue) =
+        created(rabbitmq().set("cloud.rabbitmq.consumerTimeoutMs", 500), ".fifo").await;
+    send(&cloud, queue.name(), crate::support::grouped("A1 B1")).await;
+    let subscription = subscribe(&cloud, queue.name()).await;
+    let first = take_one(&*subscription).await;
+    let ended = first.lease_lost.clone().unwrap();
+
+    tokio::time::sleep(secs(1)).await;
+    assert!(!ended.is_cancelled());
+    let ack = vec![Settlement::new(first.receipt, Action::Ack)];
+    subscription.settle(ack).await.unwrap().remove(0).unwrap();
+    crate::testbed::soon(ended.cancelled()).await;
+    assert_eq!(take_one(&*subscription).await.stored.message.body(), "B1");
+}

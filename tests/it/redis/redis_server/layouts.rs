@@ -93,7 +93,7 @@ async fn a_reserved_copy_differs_only_in_its_attempts() {
         let reserved: Vec<String> =
             peer.ask(&["ZRANGE", &format!("queues:{name}:reserved"), "0", "-1"]).await;
         assert_eq!(reserved, [pattern.replace('#', "10")]);
-        assert_eq!(received[0].stored.deliveries, Some(10));
+        assert_eq!(received[0].stored.deliveries, pattern.contains("meta").then_some(10));
         raw.settle(&received[0], Action::Ack).await.unwrap();
     }
 }
@@ -184,4 +184,13 @@ async fn a_key_of_the_wrong_type_loses_no_message() {
     let error = raw.subscription.receive(Receive::new(1, Duration::ZERO)).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::InvalidData, "{error:#}");
     assert_eq!(elements(&peer, &format!("queues:{name}")).await, [ENVELOPE]);
+}
+
+#[tokio::test]
+async fn a_plain_bodys_own_attempts_are_no_count_and_stay_as_they_are() {
+    let (cloud, name, log) = (with_layout("laravel").await, unique(), Log::new());
+    let body = r#"{"user":"bob","attempts":25}"#;
+    send(&cloud, &name, [body]).await;
+    drain(&cloud, &name, quick(), log.failing(|_, times| times < 3)).await;
+    assert_eq!(log.entries(), [body; 3]);
 }

@@ -10,7 +10,8 @@ use super::gather::Seat;
 use crate::listener::handler::{Call, Erased, Running, Shape};
 use crate::listener::options::Parts;
 use crate::listener::{Delivery, Failure, FailureKind};
-use crate::{BoxError, async_trait, guard};
+use crate::queue::claim_check;
+use crate::{BoxError, ErrorKind, Message, async_trait, guard};
 
 /// How long a handler has to wind up once its token is cancelled.
 pub(super) const GRACE: Duration = Duration::from_secs(1);
@@ -61,12 +62,24 @@ impl Chain {
     /// `seat` is the delivery's place in its batch.
     pub(super) async fn run(
         self: &Arc<Self>,
-        delivery: Delivery,
+        mut delivery: Delivery,
         seat: Option<Seat>,
     ) -> Result<(), Failure> {
+        if delivery.held().parcel.stored_bytes.is_some() {
+            *delivery.message_mut() = Box::pin(claim(&delivery)).await?;
+        }
         let next = Next { chain: self.clone(), position: 0, seat };
         guard::catch(next.run(delivery)).await.map_err(Failure::panic)?.map_err(Failure::from)
     }
+}
+
+/// For each attempt anew, so that a message which waits holds no large body.
+async fn claim(delivery: &Delivery) -> Result<Message, Failure> {
+    let claimed = claim_check::claim(&delivery.call().context.cloud, &delivery.held().parcel).await;
+    claimed.map_err(|error| match error.kind() {
+        ErrorKind::InvalidData => Failure::new(FailureKind::Decode, error),
+        _ => Failure::new(FailureKind::Error, error),
+    })
 }
 
 /// The rest of the chain: the inner interceptors, and the handler.

@@ -11,6 +11,7 @@ use crate::listener::dispatch::park;
 use crate::listener::handler::{Context, Verdict};
 use crate::listener::ledger::Trouble;
 use crate::listener::{DeadLetter, DeadLetterPublisher, Delivery, Failure, FailureKind, Work};
+use crate::queue::claim_check;
 use crate::{Error, ErrorKind, guard};
 
 /// Where a policy gives no wait, or one that would spin, for a message that never stops retrying.
@@ -143,8 +144,14 @@ async fn fail(work: &mut Work, attempt: u32, failure: &Failure) -> Fate {
 /// Disposes of a message that will not run again.
 pub(in crate::listener) async fn exhaust(work: &mut Work, attempts: u32, failure: Failure) -> Fate {
     let pipeline = work.pipeline.clone();
-    let Context { listener, queue, .. } = pipeline.context();
-    let letter = DeadLetter { held: work.held.clone(), queue: queue.clone(), failure, attempts };
+    let Context { listener, queue, cloud, .. } = pipeline.context();
+    let (held, mut claimed) = (work.held.clone(), None);
+    if matches!(pipeline.dead_letters, Destination::Publisher(_))
+        && held.parcel.stored_bytes.is_some()
+    {
+        claimed = Some(Box::pin(claim_check::claim_or_url(cloud, &held.id, &held.parcel)).await);
+    }
+    let letter = DeadLetter { held, queue: queue.clone(), failure, attempts, claimed };
     let (id, kind, error) = (letter.id(), letter.failure().kind(), letter.error_text());
 
     let (answer, is_kept) = match &pipeline.dead_letters {
@@ -175,12 +182,13 @@ pub(in crate::listener) async fn exhaust(work: &mut Work, attempts: u32, failure
             }
             None => return work.give_back(None),
         },
-        Destination::Publisher(publisher) => {
-            if !publish(work, &**publisher, &letter).await {
-                return work.give_back(None);
-            }
+        Destination::Queue(queue) if publish(work, queue, &letter).await => {
             (work.remove(Action::Ack), true)
         }
+        Destination::Publisher(publisher) if publish(work, &**publisher, &letter).await => {
+            (work.remove(Action::Ack), true)
+        }
+        Destination::Queue(_) | Destination::Publisher(_) => return work.give_back(None),
     };
     let count = || {
         tracing::error!(listener, queue, id, attempts, %kind, error, "a message was dead-lettered");

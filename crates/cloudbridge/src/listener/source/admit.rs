@@ -66,7 +66,8 @@ fn enter(
         let parcel = wire::unwrap(stored.message);
         let not_before = parcel.not_before;
         let is_inflated = not_before.is_some() && !plan.capabilities.uncounted_release;
-        let is_readable = pipeline.context().has_envelopes && parcel.unreadable.is_none();
+        let has_body = parcel.unreadable.is_none() && parcel.stored_bytes.is_none();
+        let is_readable = pipeline.context().has_envelopes && has_body;
         let held = Held {
             key,
             id: stored.id,

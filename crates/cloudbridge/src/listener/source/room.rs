@@ -45,7 +45,8 @@ impl Polling {
         self.messages -= request.max;
         self.bytes -= request.max_bytes;
         self.is_busy = !received.is_empty();
-        let bytes: usize = received.iter().map(|received| received.stored.message.size()).sum();
+        let size = |received: &Received| crate::wire::size_once_unwrapped(&received.stored.message);
+        let bytes: usize = received.iter().map(size).sum();
         self.mean_size = bytes.checked_div(received.len()).unwrap_or(self.mean_size);
     }
 }

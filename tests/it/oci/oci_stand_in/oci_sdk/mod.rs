@@ -2,6 +2,8 @@
 
 mod existing_queues;
 mod interop;
+mod objects;
+mod vault;
 
 use serde_json::Value;
 
@@ -22,4 +24,9 @@ async fn sdk(function: &str, arguments: Value) -> Value {
 async fn the_stand_in_satisfies_the_sdk_and_refuses_what_oci_would() {
     let areas = ["signatures", "tokens", "administration", "messages", "nosql"];
     assert_eq!(run("oci_stand_in.py", &areas).await.trim(), "passed");
+}
+
+#[tokio::test]
+async fn its_object_storage_and_vault_satisfy_the_sdk() {
+    assert_eq!(run("oci_stores.py", &[]).await.trim(), "passed");
 }

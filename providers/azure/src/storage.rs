@@ -1,4 +1,4 @@
-//! Where a storage account's tables are, and how a request proves who sends it.
+//! Where a storage account's tables and blobs are, and how a request proves who sends it.
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use cloudbridge_core::Result;
+use cloudbridge_core::setting::Text;
 use cloudbridge_http::reqwest::{Request, RequestBuilder};
 use cloudbridge_http::{Http, endpoint};
 
@@ -19,49 +20,68 @@ const SCOPE: &str = "https://storage.azure.com/.default";
 const PUBLIC_CLOUD: &str = "core.windows.net";
 /// What `UseDevelopmentStorage=true` stands for. Microsoft publishes this key for its emulators.
 const DEVELOPMENT: &str = "AccountName=devstoreaccount1;\
+    BlobEndpoint=http://127.0.0.1:10000/devstoreaccount1;\
     TableEndpoint=http://127.0.0.1:10002/devstoreaccount1;AccountKey=\
     Eby8vdM02xNOcqFlqUwJPLlmEtlCDXJ1OUzFT50uSRZ6IFsuFq2UVErCz4I6tq/K1SZFPTOtr/KBHBeksoGMGw==";
 
+/// One service of a storage account.
 #[derive(Clone)]
 pub(crate) struct Account {
     pub(crate) endpoint: String,
-    pub(super) creates_tables: bool,
-    proof: Proof,
+    pub(crate) proof: Proof,
+    /// What Shared Key signs of a request, given the account's name.
+    signed_text: fn(&Request, &str) -> String,
 }
 
 #[derive(Clone)]
-enum Proof {
-    Key { account: String, key: SharedKey },
+pub(crate) enum Proof {
+    Key {
+        account: String,
+        key: SharedKey,
+    },
     Signature(String),
-    Entra(Tokens),
+    Entra {
+        #[cfg_attr(not(feature = "blob"), expect(dead_code))]
+        account: String,
+        tokens: Tokens,
+    },
 }
 
 impl Account {
-    pub(crate) fn of(config: &AzureConfig, identity: &Arc<Identity>) -> Result<Option<Self>> {
+    /// `service` is `blob` or `table`, and `own` its configured endpoint.
+    pub(crate) fn of(
+        config: &AzureConfig,
+        identity: &Arc<Identity>,
+        (service, own): (&str, &Text),
+        signed_text: fn(&Request, &str) -> String,
+    ) -> Result<Option<Self>> {
+        let key = format!("{service}.endpoint");
         let names = (config.storage_connection_string.get(), config.storage_account.get());
         let (usual, proof) = match names {
             (None, None) => return Ok(None),
             (Some(_), Some(_)) => {
                 return refuse("storageAccount", "expected this or storageConnectionString alone");
             }
-            (Some(text), None) => from_connection_string(text)?,
+            (Some(text), None) => from_connection_string(text, service)?,
             (None, Some(name)) if is_host(name) && !name.contains('.') => {
-                let url = format!("https://{}.table.{PUBLIC_CLOUD}", name.to_lowercase());
-                (url, Proof::Entra(Tokens::new(identity, SCOPE)))
+                let (account, tokens) = (name.to_lowercase(), Tokens::new(identity, SCOPE));
+                let url = format!("https://{account}.{service}.{PUBLIC_CLOUD}");
+                (Some(url), Proof::Entra { account, tokens })
             }
             (None, Some(_)) => {
-                let problem = "expected the account's name alone; a URL goes in table.endpoint";
-                return refuse("storageAccount", problem);
+                let problem = format!("expected the account's name alone; a URL goes in {key}");
+                return refuse("storageAccount", &problem);
             }
         };
-        let endpoint = endpoint("table.endpoint", config.table.endpoint.get().unwrap_or(&usual))?;
-        if matches!(proof, Proof::Entra(_)) {
-            check_private("table.endpoint", &endpoint)?;
+        let Some(url) = own.get().or(usual.as_deref()) else { return Ok(None) };
+        let endpoint = endpoint(&key, url)?;
+        if matches!(proof, Proof::Entra { .. }) {
+            check_private(&key, &endpoint)?;
         }
-        Ok(Some(Self { endpoint, creates_tables: config.table.create_table, proof }))
+        Ok(Some(Self { endpoint, proof, signed_text }))
     }
 
-    pub(super) async fn sign(&self, request: RequestBuilder) -> Result<Request> {
+    pub(crate) async fn sign(&self, request: RequestBuilder) -> Result<Request> {
         let date = httpdate::fmt_http_date(SystemTime::now());
         let mut request = Http::build(request.header("x-ms-date", &date))?;
         let authorization = match &self.proof {
@@ -70,13 +90,9 @@ impl Account {
                 request.url_mut().set_query(Some(&(own.unwrap_or_default() + signature)));
                 return Ok(request);
             }
-            Proof::Entra(tokens) => format!("Bearer {}", tokens.get().await?.0),
+            Proof::Entra { tokens, .. } => format!("Bearer {}", tokens.get().await?.0),
             Proof::Key { account, key } => {
-                let (method, path) = (request.method(), request.url().path());
-                let media = request.headers().get("content-type").and_then(|it| it.to_str().ok());
-                let media = media.unwrap_or_default();
-                let signed = format!("{method}\n\n{media}\n{date}\n/{account}{path}");
-                format!("SharedKey {account}:{}", key.sign(&signed))
+                format!("SharedKey {account}:{}", key.sign(&(self.signed_text)(&request, account)))
             }
         };
         let Ok(authorization) = authorization.try_into() else {
@@ -88,19 +104,27 @@ impl Account {
     }
 }
 
-fn from_connection_string(text: &str) -> Result<(String, Proof)> {
+/// A header's value, or nothing, as it is signed.
+pub(crate) fn header<'a>(request: &'a Request, name: &str) -> &'a str {
+    request.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+}
+
+/// It gives no endpoint if it is only for the account's other service.
+fn from_connection_string(text: &str, service: &str) -> Result<(Option<String>, Proof)> {
     let mut parts = ConnectionString::parse(STRING, text)?;
     if parts.is_true("UseDevelopmentStorage") {
         parts = ConnectionString::parse(STRING, DEVELOPMENT)?;
     }
-    let url = match parts.get("TableEndpoint") {
-        Some(url) => url.to_owned(),
-        None => format!(
-            "{}://{}.table.{}",
+    let has_any = parts.get("BlobEndpoint").or(parts.get("TableEndpoint")).is_some();
+    let url = match parts.get(&format!("{service}Endpoint")) {
+        Some(url) => Some(url.to_owned()),
+        None if has_any && parts.get("AccountName").is_none() => None,
+        None => Some(format!(
+            "{}://{}.{service}.{}",
             parts.get("DefaultEndpointsProtocol").unwrap_or("https"),
             parts.require("AccountName")?,
             parts.get("EndpointSuffix").unwrap_or(PUBLIC_CLOUD),
-        ),
+        )),
     };
     let proof = match parts.get("SharedAccessSignature") {
         Some(signature) => Proof::Signature(signature.trim_start_matches('?').to_owned()),
@@ -112,5 +136,5 @@ fn from_connection_string(text: &str) -> Result<(String, Proof)> {
             Proof::Key { account, key: SharedKey::new(&key) }
         }
     };
-    Ok((endpoint(STRING, &url)?, proof))
+    Ok((url.map(|url| endpoint(STRING, &url)).transpose()?, proof))
 }

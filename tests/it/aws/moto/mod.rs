@@ -1,5 +1,7 @@
 //! Moto checks names, signatures and expressions, which ministack does not.
 
+mod boto3;
+
 use cloudbridge::aws::AwsConnection;
 use cloudbridge::{CloudBuilder, ErrorKind};
 
@@ -7,10 +9,12 @@ use super::{aws_at, setting};
 use crate::support::*;
 use crate::testbed;
 
+fn key() -> [String; 2] {
+    serde_json::from_slice(&std::fs::read(testbed::state().join("moto.json")).unwrap()).unwrap()
+}
+
 fn moto() -> CloudBuilder {
-    let builder = aws_at(&testbed::endpoint("moto"));
-    let key = std::fs::read(testbed::state().join("moto.json")).unwrap();
-    let [id, secret]: [String; 2] = serde_json::from_slice(&key).unwrap();
+    let (builder, [id, secret]) = (aws_at(&testbed::endpoint("moto")), key());
     builder
         .set("cloud.aws.credentials.accessKey", id)
         .set("cloud.aws.credentials.secretKey", secret)

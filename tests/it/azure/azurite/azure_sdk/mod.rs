@@ -1,5 +1,7 @@
 //! The stored layout and shared access signatures, with Microsoft's SDK as the other side.
 
+mod blobs;
+
 use cloudbridge::ErrorKind;
 use futures_util::TryStreamExt;
 use serde_json::json;

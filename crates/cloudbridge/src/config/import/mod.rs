@@ -1,0 +1,93 @@
+//! Secrets as configuration: fetches what `cloud.config.import` names, and makes properties of it.
+
+mod entry;
+mod file;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cloudbridge_core::secret::{Fetched, SecretDriver, SecretValue};
+use futures_util::stream::{self, StreamExt, TryStreamExt};
+use serde_json::value::RawValue;
+
+pub(super) use self::entry::{Entry, entries};
+pub(super) use self::file::{FILE, SecretFiles};
+use super::layers::checked;
+use super::property::{Origin, Property, Segment, Value};
+use super::schema::Schema;
+use crate::{Error, ErrorKind, Result, guard};
+
+const AT_ONCE: usize = 16;
+
+/// One name of an entry, and who fetches it.
+#[derive(Clone)]
+pub(super) struct Import {
+    pub(super) entry: Entry,
+    pub(super) driver: Arc<dyn SecretDriver>,
+    pub(super) call_timeout: Duration,
+}
+
+/// The properties of all, weakest first.
+pub(super) async fn fetch(imports: Vec<Import>, schema: &Schema) -> Result<Vec<Property>> {
+    let fetched = stream::iter(imports).map(Import::properties).buffered(AT_ONCE);
+    let all: Vec<Vec<Property>> = fetched.try_collect().await?;
+    let all = all.into_iter().map(|properties| checked(properties, schema));
+    let all = all.collect::<Result<Vec<_>>>()?.concat();
+    match all.iter().find(|property| property.is_under(&["cloud", "config"])) {
+        Some(nested) => Err(nested.mistake("a secret cannot import others")),
+        None => Ok(all),
+    }
+}
+
+impl Import {
+    async fn properties(self) -> Result<Vec<Property>> {
+        let Self { entry, driver, call_timeout } = &self;
+        let get = || guard::call(*call_timeout, driver.get(&entry.name));
+        let pairs = match guard::repeat(Error::is_retryable, get).await {
+            Ok(Fetched::One(name, value)) => members(&name, value),
+            Ok(Fetched::Folder(all)) => {
+                all.into_iter().map(|(name, value)| (name.replace('/', "."), Some(value))).collect()
+            }
+            Ok(_) => {
+                return Err(entry.failed(Error::new(ErrorKind::Unsupported, "upgrade CloudBridge")));
+            }
+            Err(error) if error.kind() == ErrorKind::NotFound && entry.is_optional => {
+                tracing::info!("the optional secret {entry} does not exist");
+                Vec::new()
+            }
+            Err(error) => return Err(entry.failed(error)),
+        };
+        let property = |(key, value): (String, Option<SecretValue>)| Property {
+            path: Segment::parse(&format!("{}{key}", entry.prefix)),
+            value: value.map_or(Value::Empty, Value::Secret),
+            origin: Origin::Import(entry.to_string()),
+        };
+        Ok(pairs.into_iter().map(property).collect())
+    }
+}
+
+/// The members of a JSON object, or else the secret itself under the end of its name.
+fn members(name: &str, value: SecretValue) -> Vec<(String, Option<SecretValue>)> {
+    if let SecretValue::Text(text) = &value
+        && let Ok(object) = serde_json::from_str::<BTreeMap<String, &RawValue>>(without_mark(text))
+    {
+        let member = |(key, json)| (key, text_of(json).map(SecretValue::Text));
+        return object.into_iter().map(member).collect();
+    }
+    vec![(name.rsplit('/').next().unwrap_or(name).to_owned(), Some(value))]
+}
+
+pub(super) fn array(text: &str) -> Option<Vec<String>> {
+    let items = serde_json::from_str::<Vec<&RawValue>>(text).ok()?;
+    Some(items.into_iter().filter_map(text_of).collect())
+}
+
+/// What is no string stays as it is written, so that a long number keeps its digits.
+fn text_of(json: &RawValue) -> Option<String> {
+    serde_json::from_str(json.get()).unwrap_or_else(|_| Some(json.get().to_owned()))
+}
+
+fn without_mark(text: &str) -> &str {
+    text.strip_prefix('\u{feff}').unwrap_or(text)
+}

@@ -1,0 +1,85 @@
+//! Puts the imported secrets between the files and the variables, again whenever they are fetched.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use cloudbridge_core::secret::SecretDriver;
+
+use super::import::{self, Entry, FILE, Import, SecretFiles};
+use super::layers::{Layers, Sources};
+use super::properties::Properties;
+use super::property::Property;
+use super::providers::{Providers, Service};
+use super::schema::Schema;
+use super::settings::Messaging;
+use super::{Target, Written};
+use crate::{Result, guard};
+
+pub(super) struct Stack {
+    pub(super) schema: Schema,
+    layers: Layers,
+    variables: BTreeMap<String, String>,
+    imports: Vec<Import>,
+}
+
+impl Stack {
+    pub(super) async fn open(sources: &Sources, providers: &Providers) -> Result<Self> {
+        let schema = providers.schema()?;
+        let (layers, variables) = (sources.gather(&schema).await?, sources.variables.clone());
+        let mut stack = Self { schema, layers, variables, imports: Vec::new() };
+
+        let without_secrets = stack.with(Vec::new());
+        let entries = import::entries(&without_secrets)?;
+        let timeout = without_secrets.at("cloud.messaging.callTimeout").bind::<Written>();
+        let call_timeout = timeout.map_or(Messaging::default().call_timeout(), |set| set.0);
+        let import = |entry: &Entry, driver| Import { entry: entry.clone(), driver, call_timeout };
+
+        // Files come first, since they can hold the credentials that the others need.
+        let files: Arc<dyn SecretDriver> = Arc::new(SecretFiles);
+        let local = entries.iter().filter(|entry| entry.scheme == FILE);
+        let mut known = Vec::new();
+        if entries.iter().any(|entry| entry.scheme != FILE) {
+            let local = local.map(|entry| import(entry, files.clone())).collect();
+            known = import::fetch(local, &stack.schema).await?;
+        }
+        let so_far = stack.with(known).without_unresolved();
+
+        let mut drivers = HashMap::from([(FILE, files)]);
+        for entry in &entries {
+            let scheme = entry.scheme.as_str();
+            let driver = match drivers.get(scheme) {
+                Some(driver) => driver.clone(),
+                None => {
+                    let opened = open_driver(scheme, providers, &so_far, call_timeout).await;
+                    opened.map_err(|error| entry.failed(error))?
+                }
+            };
+            drivers.insert(scheme, driver.clone());
+            stack.imports.push(import(entry, driver));
+        }
+        Ok(stack)
+    }
+
+    /// Fetches every secret, and returns all layers with them.
+    pub(super) async fn fetch(&self) -> Result<Properties> {
+        Ok(self.with(import::fetch(self.imports.clone(), &self.schema).await?))
+    }
+
+    fn with(&self, imported: Vec<Property>) -> Properties {
+        let Layers { files, overrides } = self.layers.clone();
+        Properties::new([files, imported, overrides].concat(), self.variables.clone())
+    }
+}
+
+async fn open_driver(
+    scheme: &str,
+    providers: &Providers,
+    properties: &Properties,
+    call_timeout: Duration,
+) -> Result<Arc<dyn SecretDriver>> {
+    let provider = providers.serving(Service::Secrets, scheme)?;
+    let section = Target { provider, connection: None }.section();
+    let connection = providers.connect(provider, properties, &section)?;
+    guard::call(call_timeout, connection.secrets(scheme)).await
+}

@@ -1,0 +1,112 @@
+//! A file is written beside its place, and renamed into it.
+
+use std::fs::{self, File};
+use std::io::{self, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
+
+use cloudbridge_core::async_trait;
+use cloudbridge_core::object::{Metadata, Part, Precondition, Upload, WriteOptions};
+use tempfile::NamedTempFile;
+
+use super::{ATTRIBUTE, info_of};
+use crate::guard::{self, lock};
+use crate::{Error, ErrorKind, Result};
+
+/// The start of an unfinished file's name.
+pub(super) const UNFINISHED: &str = ".cloudbridge-upload-";
+
+#[derive(Clone)]
+pub(super) struct Draft {
+    path: PathBuf,
+    precondition: Precondition,
+    file: Arc<Mutex<Option<NamedTempFile>>>,
+}
+
+impl Draft {
+    pub(super) fn create(path: PathBuf, options: WriteOptions) -> io::Result<Self> {
+        fs::create_dir_all(folder_of(&path))?;
+        // With the permissions of any new file, where a temporary one would be private.
+        let file = tempfile::Builder::new()
+            .prefix(UNFINISHED)
+            .make_in(folder_of(&path), |name| File::create_new(name))?;
+        if options.metadata != Metadata::default() {
+            let json = serde_json::to_vec(&options.metadata)?;
+            xattr::set(file.path(), ATTRIBUTE, &json).map_err(|error| {
+                let problem = format!("metadata needs an extended attribute: {error}");
+                io::Error::new(error.kind(), problem)
+            })?;
+        }
+        let file = Arc::new(Mutex::new(Some(file)));
+        Ok(Self { path, precondition: options.precondition, file })
+    }
+
+    /// Returns the ETag, or `None` if the precondition fails.
+    fn commit(&self, last: &Part) -> io::Result<Option<String>> {
+        let mut file = lock(&self.file).take().ok_or_else(is_over)?;
+        write(&mut file, last)?;
+        // The system's own time is too coarse to tell two quick writes apart.
+        file.as_file().set_modified(SystemTime::now())?;
+        file.as_file().sync_all()?;
+
+        let folder = lock_folder_of(&self.path)?;
+        let old = match fs::metadata(&self.path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            found => Some(found?),
+        };
+        let old_etag = old.as_ref().map(info_of).transpose()?.map(|info| info.etag);
+        if !self.precondition.holds_for(old_etag.as_deref()) {
+            return Ok(None);
+        }
+        if let Some(old) = old {
+            if !old.is_file() {
+                return Err(io::Error::new(io::ErrorKind::InvalidInput, "it is not a plain file"));
+            }
+            file.as_file().set_permissions(old.permissions())?;
+        }
+        let etag = info_of(&file.persist(&self.path)?.metadata()?)?.etag;
+        folder.map_or(Ok(()), |folder| folder.sync_all())?;
+        Ok(Some(etag))
+    }
+}
+
+#[async_trait]
+impl Upload for Draft {
+    async fn part(&self, part: Part) -> Result<String> {
+        let file = self.file.clone();
+        let append = move || write(lock(&file).as_mut().ok_or_else(is_over)?, &part);
+        guard::on_disk(append).await.map(|()| String::new())
+    }
+
+    async fn finish(&self, _: Vec<String>, last: Part) -> Result<String> {
+        let draft = self.clone();
+        let etag = guard::on_disk(move || draft.commit(&last)).await?;
+        etag.ok_or_else(|| Error::new(ErrorKind::Conflict, "the precondition does not hold"))
+    }
+
+    async fn abort(&self) -> Result<()> {
+        let file = self.file.clone();
+        guard::on_disk(move || lock(&file).take().map_or(Ok(()), NamedTempFile::close)).await
+    }
+}
+
+/// Makes a precondition and its write one step, for all processes. Only Unix can lock a folder.
+pub(super) fn lock_folder_of(path: &Path) -> io::Result<Option<File>> {
+    let folder = cfg!(unix).then(|| File::open(folder_of(path))).transpose()?;
+    folder.as_ref().map_or(Ok(()), File::lock)?;
+    Ok(folder)
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().unwrap_or(path)
+}
+
+fn write(file: &mut NamedTempFile, part: &Part) -> io::Result<()> {
+    file.seek(SeekFrom::Start(part.offset))?;
+    file.write_all(&part.bytes)
+}
+
+fn is_over() -> io::Error {
+    io::Error::other("the upload is over")
+}

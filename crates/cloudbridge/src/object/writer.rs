@@ -1,0 +1,172 @@
+//! Cuts a stream into parts, and hands them to the task that owns the upload.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::{fmt, io};
+
+use cloudbridge_core::object::{MAX_PARTS, PART_BYTES, Part, WriteOptions};
+use futures_util::FutureExt;
+use tokio::io::AsyncWrite;
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+use tokio_util::sync::PollSender;
+
+use super::store::Store;
+use super::upload::{self, Piece};
+use super::{Object, io_error};
+use crate::{Bytes, Error, ErrorKind, Result, guard};
+
+/// Parts double after each this many, so the largest object has 5 TB.
+const PARTS_OF_A_SIZE: u32 = 1000;
+
+/// A new object, as an [`AsyncWrite`]. Only [`finish`](Self::finish) commits it: `flush` and
+/// `shutdown` do not, and dropping it discards what was written.
+///
+/// Past 5 MiB it uploads in parts. It holds up to 50 MiB for an object of up to 15 GB, and beyond
+/// that under 1% of what it has written.
+#[must_use = "nothing is stored until `finish`"]
+pub struct ObjectWriter {
+    object: Object,
+    store: Store,
+    options: WriteOptions,
+    buffer: Vec<u8>,
+    sent_parts: u32,
+    sent_bytes: u64,
+    upload: Option<Running>,
+    failure: Option<Error>,
+}
+
+/// The task aborts the upload if the channel closes before the last part.
+struct Running {
+    pieces: PollSender<Piece>,
+    task: JoinHandle<Result<Option<String>>>,
+}
+
+impl ObjectWriter {
+    pub(super) fn new(object: Object, store: Store, options: WriteOptions) -> Self {
+        let buffer = Vec::new();
+        Self {
+            object,
+            store,
+            options,
+            buffer,
+            sent_parts: 0,
+            sent_bytes: 0,
+            upload: None,
+            failure: None,
+        }
+    }
+
+    /// Commits the object and returns its ETag. It fails if any write has failed.
+    pub async fn finish(mut self) -> Result<String> {
+        let rest = std::mem::take(&mut self.buffer).into();
+        self.finish_with(rest).await
+    }
+
+    /// Discards what was written. Unlike dropping, it waits until the store has done so.
+    pub async fn abort(mut self) -> Result<()> {
+        self.end().await.map(drop).map_err(self.object.failed_to("write"))
+    }
+
+    /// Writes `rest` without a copy, in place of the buffer, and commits.
+    pub(super) async fn finish_with(mut self, mut rest: Bytes) -> Result<String> {
+        let finished = async {
+            let Self { object, store, options, .. } = &self;
+            if self.sent_parts == 0 && self.failure.is_none() && rest.len() <= PART_BYTES {
+                let put = || store.driver.put(object.at(), rest.clone(), options);
+                return store.commit(options, rest.len() as u64, put).await;
+            }
+            while !rest.is_empty() || self.failure.is_some() {
+                std::future::poll_fn(|context| self.poll_room(context)).await?;
+                let bytes = rest.split_to(rest.len().min(self.part_bytes()));
+                self.send(bytes, rest.is_empty());
+            }
+            self.end().await?.ok_or_else(ended_early)
+        };
+        finished.await.map_err(self.object.failed_to("write"))
+    }
+
+    async fn end(&mut self) -> Result<Option<String>> {
+        let Some(Running { pieces, task }) = self.upload.take() else { return Ok(None) };
+        drop(pieces);
+        guard::joined(task.await)
+    }
+
+    fn part_bytes(&self) -> usize {
+        PART_BYTES << (self.sent_parts.min(MAX_PARTS - 1) / PARTS_OF_A_SIZE)
+    }
+
+    /// Waits until the task can take a part. A failure is kept, so that `finish` cannot miss it.
+    fn poll_room(&mut self, context: &mut Context<'_>) -> Poll<Result<()>> {
+        if self.sent_parts == MAX_PARTS {
+            let problem = format!("an object can have {} bytes at most", self.sent_bytes);
+            self.failure = Some(Error::new(ErrorKind::TooLarge, problem));
+        }
+        if self.failure.is_none() {
+            let Running { pieces, task } = self.upload.get_or_insert_with(|| {
+                let (pieces, receiver) = mpsc::channel(1);
+                let (object, store) = (self.object.clone(), self.store.clone());
+                let run = upload::run(object, store, self.options.clone(), receiver);
+                Running { pieces: PollSender::new(pieces), task: tokio::spawn(run) }
+            });
+            if ready!(pieces.poll_reserve(context)).is_err() {
+                let ended = guard::joined(ready!(task.poll_unpin(context)));
+                (self.upload, self.failure) = (None, Some(ended.err().unwrap_or_else(ended_early)));
+            }
+        }
+        Poll::Ready(self.failure.clone().map_or(Ok(()), Err))
+    }
+
+    fn send(&mut self, bytes: Bytes, is_last: bool) {
+        let part = Part::new(self.sent_parts + 1, self.sent_bytes, bytes);
+        (self.sent_parts, self.sent_bytes) = (part.number, part.offset + part.bytes.len() as u64);
+        let piece = Piece { part, is_last };
+        if self.upload.as_mut().is_none_or(|upload| upload.pieces.send_item(piece).is_err()) {
+            self.failure = Some(ended_early());
+        }
+    }
+
+    fn check(&self) -> io::Result<()> {
+        let failure = self.failure.clone().map(self.object.failed_to("write"));
+        failure.map_or(Ok(()), |error| Err(io_error(error)))
+    }
+}
+
+fn ended_early() -> Error {
+    Error::new(ErrorKind::Other, "the upload ended before its last part")
+}
+
+impl AsyncWrite for ObjectWriter {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let this = self.get_mut();
+        // A full buffer leaves only once more follows, so that the last part is never empty.
+        let is_full = this.buffer.len() == this.part_bytes() && !bytes.is_empty();
+        if is_full && ready!(this.poll_room(context)).is_ok() {
+            let full = std::mem::take(&mut this.buffer);
+            this.send(full.into(), false);
+            this.buffer.reserve_exact(this.part_bytes());
+        }
+        this.check()?;
+        let amount = bytes.len().min(this.part_bytes() - this.buffer.len());
+        this.buffer.extend_from_slice(&bytes[..amount]);
+        Poll::Ready(Ok(amount))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(self.check())
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(self.check())
+    }
+}
+
+impl fmt::Debug for ObjectWriter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ObjectWriter").field(self.object.url()).finish()
+    }
+}

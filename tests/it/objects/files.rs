@@ -1,0 +1,67 @@
+use std::fs;
+
+use cloudbridge::object::{Object, WriteOptions};
+use futures_util::TryStreamExt;
+use tempfile::TempDir;
+
+use crate::support::stores::*;
+use crate::support::*;
+
+async fn folder() -> (TempDir, Object) {
+    let folder = tempfile::tempdir().unwrap();
+    let object = memory().await.object(format!("file://{}/", folder.path().display()));
+    (folder, object.unwrap())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn files_pass_the_conformance_suite() {
+    let (_kept, top) = folder().await;
+    passes_object_suite(builder(), &top.url().to_string()).await;
+}
+
+#[tokio::test]
+async fn an_unfinished_write_leaves_no_file() {
+    let (folder, top) = folder().await;
+    let others = async || fs::read_dir(&folder).unwrap().count() - 1;
+    an_unfinished_write_leaves_nothing(&top.join("a").unwrap(), others).await;
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn an_object_is_a_plain_file_that_keeps_its_permissions() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let (folder, top) = folder().await;
+    let (path, object) = (folder.path().join("key"), top.join("key").unwrap());
+    fs::write(&path, "by hand").unwrap();
+    fs::set_permissions(&path, PermissionsExt::from_mode(0o600)).unwrap();
+    let reader = object.reader().await.unwrap();
+    object.put_with("ours", WriteOptions::new().if_match(reader.etag())).await.unwrap();
+    assert_eq!(fs::read_to_string(&path).unwrap(), "ours");
+    assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
+
+    std::os::unix::fs::symlink(&folder, folder.path().join("loop")).unwrap();
+    assert_eq!(top.list().try_collect::<Vec<_>>().await.unwrap().len(), 1);
+}
+
+#[tokio::test]
+async fn a_folder_is_no_object_and_is_not_replaced() {
+    let (_kept, top) = folder().await;
+    top.join("a/b").unwrap().put("x").await.unwrap();
+    assert!(!top.join("a").unwrap().exists().await.unwrap());
+    assert!(!top.join("a/b/c").unwrap().exists().await.unwrap());
+    assert_says(top.join("a").unwrap().put("y").await.unwrap_err(), &["not a plain file"]);
+}
+
+#[tokio::test]
+async fn a_listing_goes_on_in_the_middle_of_a_folder() {
+    let (folder, top) = folder().await;
+    let mut names = Vec::from_iter((0..10_020).map(|number| format!("{}/{number}", number % 3)));
+    for name in &names {
+        fs::create_dir_all(folder.path().join(&name[..1])).unwrap();
+        fs::write(folder.path().join(name), "").unwrap();
+    }
+    names.sort();
+    let listed = top.list().map_ok(|entry| entry.object.url().key().replace(top.url().key(), ""));
+    assert!(listed.try_collect::<Vec<_>>().await.unwrap() == names);
+}
