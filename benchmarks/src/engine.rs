@@ -9,11 +9,19 @@ use cloudbridge::prelude::*;
 use crate::workload::{self, CONCURRENCY, Order};
 
 pub async fn fill(queue: &QueueClient, count: u64) -> Result<()> {
+    fill_with(queue, count, |id| (workload::body(id).into(), SendOptions::new())).await
+}
+
+pub async fn fill_with(
+    queue: &QueueClient,
+    count: u64,
+    message: impl Fn(u64) -> (Message, SendOptions),
+) -> Result<()> {
     const BATCH: u64 = 10_000;
     queue.create().await?;
     for first in (0..count).step_by(BATCH as usize) {
-        let bodies = (first..count.min(first + BATCH)).map(workload::body);
-        queue.send_batch(bodies).await.into_iter().try_for_each(|sent| sent.map(drop))?;
+        let messages = (first..count.min(first + BATCH)).map(&message);
+        queue.send_batch_with(messages).await.into_iter().try_for_each(|sent| sent.map(drop))?;
     }
     Ok(())
 }

@@ -1,16 +1,14 @@
 //! The envelope's codec, beside the Python SDK and a plain `serde_json::Value`.
 
 use std::hint::black_box;
-use std::path::Path;
-use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use clap::{Args, ValueEnum};
 use cloudbridge_envelope::Envelope;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::runner::{Bound, Runner, Subject, step};
+use crate::runner::{Bound, Runner, Subject, python, step};
 use crate::sample::{Sample, measure};
 
 const URN: &str = "urn:shop:orders:created";
@@ -58,13 +56,13 @@ pub fn compare(runner: &Runner) -> Result<()> {
                 Ok(serde_json::from_slice(&step(&arguments)?)?)
             }
         };
-        let python = |work| move |count| run_python(work, bytes, count);
+        let sdk = |work| move |count| run_python(work, bytes, count);
         let [ours, value, sdk, our_whole, sdk_whole] = runner.medians([
             Subject { name: "CloudBridge", count, run: &rust("codec") },
             Subject { name: "`serde_json::Value`", count: count / 5, run: &rust("value") },
-            Subject { name: "Python SDK", count: count / 20, run: &python("codec") },
+            Subject { name: "Python SDK", count: count / 20, run: &sdk("codec") },
             Subject { name: "CloudBridge, whole trip", count: count / 5, run: &rust("whole") },
-            Subject { name: "Python SDK, whole trip", count: count / 20, run: &python("whole") },
+            Subject { name: "Python SDK, whole trip", count: count / 20, run: &sdk("whole") },
         ])?;
         println!("\nThe whole trip, of the Python SDK: {:.3}", our_whole.rate / sdk_whole.rate);
         targets.push((format!("{bytes} bytes, of the Python SDK"), ours.rate / sdk.rate, 10.0));
@@ -76,15 +74,8 @@ pub fn compare(runner: &Runner) -> Result<()> {
 }
 
 fn run_python(work: &str, bytes: usize, count: u64) -> Result<Sample> {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let output = Command::new(folder.join("../.testbed/babelqueue_sdk/bin/python"))
-        .arg(folder.join("python_sdk.py"))
-        .args([work, URN, &serde_json::to_string(&order(bytes)?)?, &count.to_string()])
-        .stderr(Stdio::inherit())
-        .output()
-        .context("cannot start the Python SDK; run `testbed/run install babelqueue_sdk`")?;
-    ensure!(output.status.success(), "the Python SDK failed");
-    Ok(serde_json::from_slice(&output.stdout)?)
+    let data = serde_json::to_string(&order(bytes)?)?;
+    python("babelqueue_sdk", "python_sdk.py", &[work, URN, &data, &count.to_string()])
 }
 
 /// An order of exactly this size. It is made of lines, since one long string would flatter a scanner.

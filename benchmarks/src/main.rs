@@ -1,8 +1,10 @@
 //! Times the whole engine beside hand-written loops. `docs/performance.md` has the method.
 
+mod brokers;
 mod engine;
 mod envelope;
 mod meter;
+mod objects;
 mod outbox;
 mod runner;
 mod sample;
@@ -29,10 +31,18 @@ enum Command {
     Sqlite,
     /// Sends to fauxqs and drains it; run it under `testbed/run with fauxqs --`
     Sqs,
+    /// Drains backlogs from a server; run it under `testbed/run with BROKER --`
+    Broker { broker: brokers::Broker },
+    #[command(hide = true)]
+    BrokerStep(brokers::Step),
     /// Encodes and decodes envelopes; it needs `testbed/run install babelqueue_sdk`
     Envelope,
     #[command(hide = true)]
     EnvelopeStep(envelope::Step),
+    /// Moves a large object; run it under `testbed/run with seaweedfs boto3 --`
+    Objects,
+    #[command(hide = true)]
+    ObjectsStep(objects::Step),
     /// Relays an outbox; run it under `testbed/run with fauxqs postgresql --`
     Outbox,
     #[command(hide = true)]
@@ -49,8 +59,12 @@ async fn main() -> Result<()> {
     match command {
         Command::Sqlite => sqlite::compare(&runner),
         Command::Sqs => sqs::compare(&runner),
+        Command::Broker { broker } => brokers::compare(&runner, broker),
+        Command::BrokerStep(step) => step.run().await,
         Command::Envelope => envelope::compare(&runner),
         Command::EnvelopeStep(step) => step.run().await,
+        Command::Objects => objects::compare(&runner),
+        Command::ObjectsStep(step) => step.run().await,
         Command::Outbox => outbox::compare(&runner),
         Command::OutboxStep(step) => step.run().await,
         Command::SqsStep(step) => step.run().await,

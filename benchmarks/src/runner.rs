@@ -1,8 +1,9 @@
 //! Runs subjects in turn, each time in a fresh process, and holds their medians to targets.
 
+use std::path::Path;
 use std::process::{Command, Stdio};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 
 use crate::sample::Sample;
@@ -30,12 +31,16 @@ pub enum Bound {
 }
 
 impl Runner {
+    pub fn shrunk(&self, count: u64) -> u64 {
+        count / self.shrink
+    }
+
     /// Prints a table, and returns each subject's medians.
     pub fn medians<const N: usize>(&self, subjects: [Subject<'_>; N]) -> Result<[Sample; N]> {
         let mut samples = [const { Vec::new() }; N];
         for _ in 0..self.rounds {
             for (subject, samples) in subjects.iter().zip(&mut samples) {
-                samples.push((subject.run)(subject.count / self.shrink)?);
+                samples.push((subject.run)(self.shrunk(subject.count))?);
             }
         }
 
@@ -84,4 +89,15 @@ pub fn step(arguments: &[&str]) -> Result<Vec<u8>> {
     let output = command.args(arguments).stderr(Stdio::inherit()).output()?;
     ensure!(output.status.success(), "the step {arguments:?} failed");
     Ok(output.stdout)
+}
+
+/// Runs a script of this folder with the Python of one of the testbed's entries.
+pub fn python(entry: &str, script: &str, arguments: &[&str]) -> Result<Sample> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let mut command = Command::new(folder.join(format!("../.testbed/{entry}/bin/python")));
+    command.arg("-B").arg(folder.join(script)).args(arguments).stderr(Stdio::inherit());
+    let advice = || format!("cannot start {script}; run `testbed/run install {entry}`");
+    let output = command.output().with_context(advice)?;
+    ensure!(output.status.success(), "{script} failed");
+    Ok(serde_json::from_slice(&output.stdout)?)
 }
