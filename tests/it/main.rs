@@ -43,6 +43,8 @@ mod restarts;
 mod sending;
 #[cfg(feature = "engine")]
 mod simulation;
+#[cfg(feature = "engine")]
+mod streams;
 mod support;
 #[cfg(feature = "servers")]
 mod testbed;

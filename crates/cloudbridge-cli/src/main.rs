@@ -6,12 +6,14 @@ mod dlq;
 mod envelope;
 mod input;
 mod kv;
+mod lines;
 mod listen;
 mod messages;
 mod object;
 mod outbox;
 mod queue;
 mod send;
+mod stream;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
@@ -69,6 +71,9 @@ enum Command {
     /// Read, redrive and remove dead letters
     #[command(subcommand)]
     Dlq(dlq::Command),
+    /// Put records in a sharded stream, and read them as a group
+    #[command(subcommand)]
+    Stream(stream::Command),
     /// Read and write the key-value store
     #[command(subcommand)]
     Kv(kv::Command),
@@ -89,7 +94,12 @@ fn main() -> ExitCode {
     let Cli { command, global } = Cli::parse();
     log_to_stderr(
         &global,
-        matches!(command, Command::Listen(_) | Command::Outbox(outbox::Command::Relay { .. })),
+        matches!(
+            command,
+            Command::Listen(_)
+                | Command::Stream(stream::Command::Listen(_))
+                | Command::Outbox(outbox::Command::Relay { .. })
+        ),
     );
     let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(run(command, global));
@@ -118,6 +128,7 @@ async fn run(command: Command, global: Global) -> Result<()> {
         Command::Listen(listen) => listen.run(&cloud.await?, console).await,
         Command::Queue(command) => command.run(&cloud.await?, console).await,
         Command::Dlq(command) => command.run(&cloud.await?, console).await,
+        Command::Stream(command) => command.run(&cloud.await?, console).await,
         Command::Kv(command) => command.run(&cloud.await?, console).await,
         Command::Object(command) => command.run(&cloud.await?, console).await,
         Command::Outbox(command) => command.run(&cloud.await?, console).await,

@@ -7,13 +7,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use cloudbridge::babel::{Envelope, Publication};
-use cloudbridge::listener::shutdown_signal;
-use cloudbridge::{Cloud, Message, QueueClient};
+use cloudbridge::{Cloud, Message};
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use crate::console::{Console, counted, progress};
+use crate::console::Console;
 use crate::input::Input;
+use crate::lines::{self, LineFile};
 use crate::misuse;
 
 #[derive(Args)]
@@ -47,16 +47,6 @@ pub(crate) struct Send {
     /// Drop the message if one with this id was sent lately
     #[arg(long, value_name = "ID")]
     deduplication_id: Option<String>,
-}
-
-/// How far the sending of a file has come.
-#[derive(Default)]
-struct Tally {
-    sent: u64,
-    /// The last line that was sent.
-    reached: u64,
-    /// Lines before that one that were not.
-    failed: Vec<u64>,
 }
 
 impl Send {
@@ -95,92 +85,32 @@ impl Send {
             return Err(misuse("one --deduplication-id would drop every line but the first"));
         }
         let total = self.check(cloud, file).await.context("nothing was sent")?;
-        let (queue, mut tally) = (&cloud.queue(&self.queue), Tally::default());
-        let result = self.send_lines(queue, file, total, &mut tally).await;
-
-        let Tally { sent, reached, failed } = tally;
-        let messages = counted(sent, "message");
-        let reported = console.done(
-            format_args!("sent {messages} to {:?}", queue.name()),
-            json!({ "sent": sent, "last_line": reached, "failed_lines": failed }),
-        );
-        let state = match failed.as_slice() {
-            _ if sent == 0 => "nothing was sent".to_owned(),
-            [] => format!("lines up to {reached} were sent, and none after"),
-            lines => format!("lines up to {reached} were sent except {lines:?}, and none after"),
-        };
-        result.context(state).and(reported)
+        let queue = cloud.queue(&self.queue);
+        let file = LineFile { path: file, total, noun: "message", destination: queue.name() };
+        let make = |line: String| self.publication(line.into());
+        file.send(console, make, async |batch| queue.publish_batch(batch).await).await
     }
 
-    async fn send_lines(
-        &self,
-        queue: &QueueClient,
-        file: &Path,
-        total: Option<u64>,
-        tally: &mut Tally,
-    ) -> Result<()> {
-        let (mut input, bar) = (Input::open(file).await?, progress("sending", total)?);
-        let mut interrupted = std::pin::pin!(shutdown_signal()?);
-        loop {
-            let lines = tokio::select! {
-                biased;
-                () = &mut interrupted => bail!("interrupted"),
-                lines = input.lines() => lines?,
-            };
-            let Some(lines) = lines else { return Ok(()) };
-            let (mut numbers, mut batch, mut refusal) = (Vec::new(), Vec::new(), Ok(()));
-            for (number, line) in lines {
-                let made = self.publication(line.into()).with_context(|| format!("line {number}"));
-                refusal = made.map(|one| batch.push(one));
-                if refusal.is_err() {
-                    break;
-                }
-                numbers.push(number);
-            }
-
-            let mut first_error = None;
-            for (number, result) in numbers.into_iter().zip(queue.publish_batch(batch).await) {
-                match result {
-                    Ok(_) => (tally.sent, tally.reached) = (tally.sent + 1, number),
-                    Err(error) => {
-                        tally.failed.push(number);
-                        first_error.get_or_insert(error.context(format_args!("line {number}")));
-                    }
-                }
-            }
-            bar.set_position(tally.sent);
-            if let Some(error) = first_error {
-                tally.failed.retain(|line| *line < tally.reached);
-                return Err(error.into());
-            }
-            refusal?;
-        }
-    }
-}
-
-impl Send {
-    /// Reads a regular file through before anything is sent, so that after mending a bad line it
-    /// can be sent again without duplicates. Returns how many messages it has.
     async fn check(&self, cloud: &Cloud, file: &Path) -> Result<Option<u64>> {
-        if file == "-" || !tokio::fs::metadata(file).await.is_ok_and(|found| found.is_file()) {
+        if !lines::can_be_checked(file).await {
             return Ok(None);
         }
-        let (limit, name) = (self.largest_body(&cloud.queue(&self.queue)).await?, &self.queue);
-        let (mut input, mut total) = (Input::open(file).await?, 0);
-        while let Some(lines) = input.lines().await? {
-            total += lines.len() as u64;
-            for (number, line) in lines {
-                let size =
-                    self.size(cloud, line).await.with_context(|| format!("line {number}"))?;
-                if size > limit {
-                    bail!("line {number} is {size} bytes, and queue {name:?} takes {limit}");
-                }
+        let (limit, name) = (self.largest_body(cloud).await?, &self.queue);
+        let fits = async |number, line| {
+            let size = self.size(cloud, line).await.with_context(|| format!("line {number}"))?;
+            if size > limit {
+                bail!("line {number} is {size} bytes, and queue {name:?} takes {limit}");
             }
-        }
-        Ok(Some(total))
+            Ok(())
+        };
+        lines::check(file, fits).await.map(Some)
     }
 
-    async fn largest_body(&self, queue: &QueueClient) -> Result<usize> {
+    async fn largest_body(&self, cloud: &Cloud) -> Result<usize> {
+        if cloud.config().get::<Option<String>>("cloud.messaging.largePayloads")?.is_some() {
+            return Ok(usize::MAX);
+        }
+        let queue = cloud.queue(&self.queue);
         if self.group.is_some() && !queue.exists().await? && !queue.name().ends_with(".fifo") {
             // Asking for its limits would create the queue, perhaps unordered.
             return Ok(usize::MAX);

@@ -15,7 +15,8 @@
 //! ```
 //!
 //! A case is skipped only when the driver's capabilities say that it lacks the feature. The suite
-//! creates queues, keys and objects whose names start with `conformance-`, and removes them afterwards.
+//! creates queues, streams, keys and objects whose names start with `conformance-`, and removes them
+//! afterwards.
 
 mod contract;
 mod promises;
@@ -66,13 +67,20 @@ impl Suite {
         let builder = cloud.set("cloud.messaging.missingQueue", "fail");
         let builder = builder.set("cloud.messaging.idleBackoffMs", 50);
         let (lease, patience) = (Duration::from_secs(2), Duration::from_secs(30));
-        let setting = Setting { builder, lease, patience, objects: None, secrets: None };
+        let setting =
+            Setting { builder, lease, patience, objects: None, secrets: None, has_streams: false };
         Self { setting, only: String::new() }
     }
 
     /// Adds the `object/` cases, which write below this URL. Its bucket must exist.
     pub fn objects(mut self, prefix: impl ToString) -> Self {
         self.setting.objects = Some(prefix.to_string());
+        self
+    }
+
+    /// Adds the `stream/` cases. Their consumer groups are kept in the key-value store.
+    pub fn streams(mut self) -> Self {
+        self.setting.has_streams = true;
         self
     }
 
@@ -104,7 +112,7 @@ impl Suite {
     pub async fn run(self) -> cloudbridge::Result<Report> {
         let setting = Arc::new(self.setting);
         let cloud = setting.builder.clone().build().await?;
-        let cases = contract::cases(&setting).chain(promises::cases());
+        let cases = contract::cases(&setting).chain(promises::cases(&setting));
         let runs = cases.filter(|case| case.name.contains(&self.only));
         let runs: Vec<_> =
             runs.map(|case| run(case, Rig::new(cloud.clone(), setting.clone()))).collect();

@@ -7,7 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use cloudbridge::listener::{ListenerHandle, Listeners};
 use cloudbridge::object::Object;
-use cloudbridge::{Cloud, CloudBuilder, ErrorKind, KvClient, QueueClient};
+use cloudbridge::stream::CreateOptions;
+use cloudbridge::{Cloud, CloudBuilder, ErrorKind, KvClient, QueueClient, StreamClient};
 use futures_util::TryStreamExt;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
@@ -22,6 +23,7 @@ pub(crate) struct Setting {
     pub(crate) patience: Duration,
     pub(crate) objects: Option<String>,
     pub(crate) secrets: Option<Box<dyn SecretStore>>,
+    pub(crate) has_streams: bool,
 }
 
 /// The error with which a case steps aside.
@@ -68,6 +70,7 @@ pub(crate) struct Rig {
 struct LeftBehind {
     listeners: Vec<ListenerHandle>,
     queues: Vec<QueueClient>,
+    streams: Vec<StreamClient>,
     key_prefixes: Vec<String>,
     folders: Vec<Object>,
 }
@@ -108,6 +111,22 @@ impl Rig {
         let dead_letters = queue.dead_letters().await?;
         self.left_behind.lock().await.queues.push(dead_letters);
         Ok(queue)
+    }
+
+    pub(crate) async fn stream(&self, shards: u32) -> Result<StreamClient> {
+        let stream = self.cloud.stream(self.fresh_name());
+        self.left_behind.lock().await.streams.push(stream.clone());
+        stream.create_with(CreateOptions::new().shards(shards)).await?;
+        Ok(stream)
+    }
+
+    /// A name that no consumer group has.
+    pub(crate) async fn group(&self) -> String {
+        let name = self.fresh_name();
+        let prefixes =
+            ["checkpoint", "group", "lease"].map(|of| format!("cloudbridge/{of}/{name}:"));
+        self.left_behind.lock().await.key_prefixes.extend(prefixes);
+        name
     }
 
     /// The store, and a prefix that no key has.
@@ -157,7 +176,7 @@ impl Rig {
     }
 
     pub(crate) async fn clean_up(&self) -> Result<()> {
-        let LeftBehind { listeners, queues, key_prefixes, folders } =
+        let LeftBehind { listeners, queues, streams, key_prefixes, folders } =
             std::mem::take(&mut *self.left_behind.lock().await);
         let mut results = Vec::new();
         for running in listeners {
@@ -168,6 +187,10 @@ impl Rig {
             if !matches!(kind_of(&deleted), Some(ErrorKind::NotFound | ErrorKind::Unsupported)) {
                 results.push(deleted);
             }
+        }
+        for stream in streams {
+            let deleted = stream.delete().await;
+            results.extend((kind_of(&deleted) != Some(ErrorKind::NotFound)).then_some(deleted));
         }
         let kv = &self.cloud.kv();
         for prefix in key_prefixes {

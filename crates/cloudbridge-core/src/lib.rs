@@ -2,9 +2,9 @@
 //!
 //! Applications import `cloudbridge`, which re-exports this crate as `cloudbridge::driver`. A
 //! provider depends on this crate alone. It implements [`Provider`] and the driver traits in
-//! [`queue`], [`kv`], [`object`] and [`secret`], and translates each call for its service. Polling,
-//! retries, lease renewal and dead letters belong to the engine, which learns what a queue can do
-//! from [`Capabilities`].
+//! [`queue`], [`stream`], [`kv`], [`object`] and [`secret`], and translates each call for its
+//! service. Polling, retries, lease renewal and dead letters belong to the engine, which learns what
+//! a queue can do from [`Capabilities`].
 
 mod capabilities;
 pub mod clock;
@@ -22,6 +22,7 @@ pub mod setting;
 // Public only because the providers are crates of their own.
 #[doc(hidden)]
 pub mod store;
+pub mod stream;
 
 pub use async_trait::async_trait;
 pub use bytes::Bytes;

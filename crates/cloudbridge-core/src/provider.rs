@@ -10,6 +10,7 @@ use crate::object::ObjectDriver;
 use crate::outbox::OutboxStore;
 use crate::queue::QueueDriver;
 use crate::secret::SecretDriver;
+use crate::stream::StreamDriver;
 use crate::{Error, ErrorKind, Result};
 
 /// A backend that `cloud.provider` can name.
@@ -59,6 +60,15 @@ pub trait Connection: Any + Send + Sync {
     /// The queue service.
     async fn queues(&self) -> Result<Arc<dyn QueueDriver>> {
         Err(Error::new(ErrorKind::Unsupported, "this provider has no queues"))
+    }
+
+    /// The service of sharded streams.
+    async fn streams(&self) -> Result<Arc<dyn StreamDriver>> {
+        Err(Error::new(
+            ErrorKind::Unsupported,
+            "this provider has no streams; set cloud.streams.<name>.provider to SQLITE, MEMORY or \
+             AWS (with the feature `aws-kinesis`)",
+        ))
     }
 
     /// A key-value table.

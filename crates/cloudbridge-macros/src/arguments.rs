@@ -2,31 +2,48 @@
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote, quote_spanned};
-use syn::parse::{Parse, ParseStream};
+use syn::parse::ParseStream;
 use syn::spanned::Spanned;
 use syn::{Error, Expr, ExprLit, Ident, Lit, Token};
 
 /// An option takes a duration if its name ends in one of these.
-const DURATION_ENDINGS: [&str; 6] =
-    ["timeout", "backoff", "interval", "visibility", "between_polls", "delay"];
+const DURATION_ENDINGS: [&str; 8] = [
+    "timeout",
+    "backoff",
+    "interval",
+    "visibility",
+    "between_polls",
+    "delay",
+    "duration",
+    "period",
+];
+
+#[derive(Clone, Copy)]
+pub(crate) enum Source {
+    Queues,
+    Stream,
+}
 
 pub(crate) struct Arguments {
-    pub(crate) queues: Vec<Expr>,
+    pub(crate) names: Vec<Expr>,
     /// Method calls, each with its dot.
     pub(crate) options: Vec<TokenStream>,
 }
 
-impl Parse for Arguments {
-    fn parse(input: ParseStream<'_>) -> syn::Result<Self> {
-        let (mut queues, mut options) = (Vec::new(), Vec::new());
+impl Arguments {
+    pub(crate) fn parse(source: Source, input: ParseStream<'_>) -> syn::Result<Self> {
+        let (mut names, mut options) = (Vec::new(), Vec::new());
         while !input.is_empty() {
             if input.peek(Ident) && input.peek2(Token![=]) {
                 let (name, _, value) =
                     (input.parse::<Ident>()?, input.parse::<Token![=]>()?, input.parse()?);
                 let value = option_value(&name, &value)?;
                 options.push(quote!(.#name(#value)));
+            } else if matches!(source, Source::Stream) && !(names.is_empty() && options.is_empty())
+            {
+                return Err(input.error("expected `name = value`; one stream comes first"));
             } else if options.is_empty() {
-                queues.push(input.parse()?);
+                names.push(input.parse()?);
             } else {
                 return Err(input.error("expected `name = value`; the queues come first"));
             }
@@ -34,11 +51,14 @@ impl Parse for Arguments {
                 input.parse::<Token![,]>()?;
             }
         }
-        if queues.is_empty() {
-            let problem = "name a queue, as in `#[queue_listener(\"orders\")]`";
+        if names.is_empty() {
+            let problem = match source {
+                Source::Queues => "name a queue, as in `#[queue_listener(\"orders\")]`",
+                Source::Stream => "name a stream, as in `#[stream_listener(\"clicks\")]`",
+            };
             return Err(Error::new(input.span(), problem));
         }
-        Ok(Self { queues, options })
+        Ok(Self { names, options })
     }
 }
 

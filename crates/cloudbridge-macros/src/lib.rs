@@ -7,8 +7,9 @@ mod signature;
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote, quote_spanned};
 use syn::ItemFn;
+use syn::parse::{ParseStream, Parser};
 
-use self::arguments::Arguments;
+use self::arguments::{Arguments, Source};
 
 /// Makes a function a listener, for `Listeners::discover` or `Listeners::add` to find.
 ///
@@ -23,10 +24,19 @@ pub fn queue_listener(
     arguments: proc_macro::TokenStream,
     item: proc_macro::TokenStream,
 ) -> proc_macro::TokenStream {
-    let item = TokenStream::from(item);
-    let registration =
-        register(arguments.into(), item.clone()).unwrap_or_else(syn::Error::into_compile_error);
-    quote!(#item #registration).into()
+    listener(Source::Queues, arguments.into(), item.into()).into()
+}
+
+/// Makes a function a listener on a stream, as [`macro@queue_listener`] does on queues.
+///
+/// First comes the stream's name. Then each `name = value` calls the method of that name on
+/// `StreamOptions`: `#[stream_listener("clicks", group = "billing")]`.
+#[proc_macro_attribute]
+pub fn stream_listener(
+    arguments: proc_macro::TokenStream,
+    item: proc_macro::TokenStream,
+) -> proc_macro::TokenStream {
+    listener(Source::Stream, arguments.into(), item.into()).into()
 }
 
 /// Makes a type a BabelQueue message, whose `data` is what it serialises to.
@@ -37,8 +47,15 @@ pub fn babel_message(item: proc_macro::TokenStream) -> proc_macro::TokenStream {
     message::derive(item.into()).unwrap_or_else(syn::Error::into_compile_error).into()
 }
 
-fn register(arguments: TokenStream, item: TokenStream) -> syn::Result<TokenStream> {
-    let Arguments { queues, options } = syn::parse2(arguments)?;
+fn listener(source: Source, arguments: TokenStream, item: TokenStream) -> TokenStream {
+    let registration =
+        register(source, arguments, item.clone()).unwrap_or_else(syn::Error::into_compile_error);
+    quote!(#item #registration)
+}
+
+fn register(source: Source, arguments: TokenStream, item: TokenStream) -> syn::Result<TokenStream> {
+    let parse = |input: ParseStream<'_>| Arguments::parse(source, input);
+    let Arguments { names, options } = parse.parse2(arguments)?;
     let function: ItemFn = syn::parse2(item)?;
     let checks = signature::checks(&function.sig)?;
     let name = &function.sig.ident;
@@ -47,7 +64,18 @@ fn register(arguments: TokenStream, item: TokenStream) -> syn::Result<TokenStrea
         Some(_) => name.to_token_stream(),
         None => quote_spanned!(name.span()=> ::cloudbridge::listener::blocking(#name)),
     };
-    let listen = quote_spanned!(name.span()=> ::cloudbridge::listener::Listeners::listen);
+    let (listen, names, unset) = match source {
+        Source::Queues => (
+            quote_spanned!(name.span()=> ::cloudbridge::listener::Listeners::listen),
+            quote!([#(#names),*]),
+            quote!(::cloudbridge::listener::ListenerOptions::new()),
+        ),
+        Source::Stream => (
+            quote_spanned!(name.span()=> ::cloudbridge::listener::Listeners::listen_to_stream),
+            quote!(#(#names)*),
+            quote!(::cloudbridge::stream::StreamOptions::new()),
+        ),
+    };
     Ok(quote! {
         ::cloudbridge::__private::inventory::submit! {
             ::cloudbridge::__private::Registration {
@@ -57,8 +85,8 @@ fn register(arguments: TokenStream, item: TokenStream) -> syn::Result<TokenStrea
                     #(#checks)*
                     #listen(
                         __listeners,
-                        [#(#queues),*],
-                        ::cloudbridge::listener::ListenerOptions::new().id(#id) #(#options)*,
+                        #names,
+                        #unset.id(#id) #(#options)*,
                         #handler,
                     )
                 },

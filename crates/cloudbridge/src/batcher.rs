@@ -44,6 +44,10 @@ impl<C: Carrier> Batcher<C> {
         Arc::new(Self { carrier, max_calls: max_calls.max(1), state })
     }
 
+    pub(crate) fn carrier(&self) -> &C {
+        &self.carrier
+    }
+
     pub(crate) fn push(self: &Arc<Self>, items: impl IntoIterator<Item = C::Item>) {
         let mut state = lock(&self.state);
         state.waiting.extend(items);

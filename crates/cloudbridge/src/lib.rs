@@ -21,6 +21,8 @@
 //! | Connect and configure | [`Cloud`], [`config`] |
 //! | Send, count, move and redrive | [`QueueClient`] |
 //! | Listen | [`queue_listener`], [`listener`] |
+//! | Put records in a stream, and read them as a group | [`stream_listener`], [`stream`] |
+//! | Let one process at a time do something | [`lock`] |
 //! | Share a queue with other languages | [`babel`] |
 //! | Commit a message with your own rows | [`outbox`] |
 //! | Store keys and values | [`KvClient`] |
@@ -34,12 +36,16 @@ pub mod config;
 mod guard;
 pub mod kv;
 pub mod listener;
+pub mod lock;
 pub mod object;
 pub mod outbox;
 mod paging;
 pub mod queue;
+mod sender;
+pub mod stream;
 #[cfg(feature = "testing")]
 pub mod testing;
+mod versioned;
 mod wire;
 
 #[cfg(feature = "__aws")]
@@ -54,7 +60,7 @@ pub use cloudbridge_core::{
 };
 #[cfg(feature = "__gcp")]
 pub use cloudbridge_gcp as gcp;
-pub use cloudbridge_macros::queue_listener;
+pub use cloudbridge_macros::{queue_listener, stream_listener};
 #[cfg(feature = "memory")]
 pub use cloudbridge_memory as memory;
 #[cfg(feature = "oci")]
@@ -71,6 +77,7 @@ pub use cloudbridge_sqlite as sqlite;
 pub use self::cloud::{Cloud, CloudBuilder};
 pub use self::kv::KvClient;
 pub use self::queue::{QueueClient, SendOptions};
+pub use self::stream::StreamClient;
 pub use self::wire::headers;
 
 /// What most programs need.
@@ -83,9 +90,10 @@ pub mod prelude {
     };
     pub use crate::object::{ObjectUrl, WriteOptions};
     pub use crate::outbox::{Inbox, Outbox};
+    pub use crate::stream::{CheckpointMode, Checkpointer, RecordId, StartPosition, StreamOptions};
     pub use crate::{
         BoxError, Bytes, CancellationToken, Cloud, KvClient, Message, QueueClient, SendOptions,
-        queue_listener,
+        StreamClient, queue_listener, stream_listener,
     };
 }
 

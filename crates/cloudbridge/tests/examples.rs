@@ -76,3 +76,11 @@ fn the_secrets_example_hides_its_values_and_sees_the_rotation() {
 fn the_large_message_arrives_whole() {
     assert_eq!(run("large_messages", |example| example), "received 50000000 bytes\n");
 }
+
+#[test]
+fn the_streams_example_keeps_a_users_clicks_in_order_through_a_split() {
+    let out = run("streams", |example| example);
+    let [first, second] = Vec::from_iter(out.lines())[..] else { panic!("{out}") };
+    assert_eq!(first, "ada opened /pricing, says shardId-000000000000");
+    assert!(second.starts_with("ada opened /checkout") && !second.ends_with('0'), "{out}");
+}

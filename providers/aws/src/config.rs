@@ -16,6 +16,7 @@ pub struct AwsConfig {
     pub(crate) sqs: Service,
     pub(crate) sts: Service,
     pub(crate) dynamodb: DynamoDb,
+    pub(crate) kinesis: Kinesis,
     pub(crate) s3: S3,
     pub(crate) secrets_manager: Service,
     pub(crate) parameter_store: Service,
@@ -39,6 +40,13 @@ pub(crate) struct Service {
 pub(crate) struct DynamoDb {
     pub(crate) endpoint: Text,
     pub(crate) create_table: bool,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Kinesis {
+    pub(crate) endpoint: Text,
+    pub(crate) ignore_read_limits: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -87,6 +95,7 @@ impl AwsConfig {
             ("sqs.endpoint", &self.sqs.endpoint),
             ("sts.endpoint", &self.sts.endpoint),
             ("dynamodb.endpoint", &self.dynamodb.endpoint),
+            ("kinesis.endpoint", &self.kinesis.endpoint),
             ("s3.endpoint", &self.s3.endpoint),
             ("secretsManager.endpoint", &self.secrets_manager.endpoint),
             ("parameterStore.endpoint", &self.parameter_store.endpoint),

@@ -57,6 +57,16 @@ impl AwsConnection {
         }
     }
 
+    /// A client like the one that streams use.
+    #[cfg(feature = "kinesis")]
+    pub async fn kinesis(&self) -> aws_sdk_kinesis::Client {
+        let endpoint = &self.config.kinesis.endpoint;
+        match &self.given.kinesis {
+            Some(client) => client.clone(),
+            None => aws_sdk_kinesis::Client::new(&self.sdk_config_at(endpoint).await),
+        }
+    }
+
     /// A client like the one that objects use.
     #[cfg(feature = "s3")]
     pub async fn s3(&self) -> aws_sdk_s3::Client {
@@ -140,6 +150,15 @@ impl Connection for AwsConnection {
     async fn queues(&self) -> Result<Arc<dyn cloudbridge_core::queue::QueueDriver>> {
         let prefix = self.config.queue_prefix.get().unwrap_or_default();
         Ok(Arc::new(crate::sqs::SqsQueues::new(self.sqs().await, prefix)))
+    }
+
+    #[cfg(feature = "kinesis")]
+    async fn streams(&self) -> Result<Arc<dyn cloudbridge_core::stream::StreamDriver>> {
+        Ok(Arc::new(crate::kinesis::Kinesis {
+            client: self.kinesis().await,
+            dynamodb: self.dynamodb().await,
+            keeps_read_limits: !self.config.kinesis.ignore_read_limits,
+        }))
     }
 
     #[cfg(feature = "dynamodb")]

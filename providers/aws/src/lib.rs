@@ -13,6 +13,8 @@ mod credentials;
 #[cfg(feature = "dynamodb")]
 mod dynamodb;
 mod error;
+#[cfg(feature = "kinesis")]
+mod kinesis;
 #[cfg(feature = "parameter-store")]
 mod parameter_store;
 mod provider;
@@ -27,6 +29,8 @@ pub use aws_config;
 pub use aws_credential_types;
 #[cfg(feature = "dynamodb")]
 pub use aws_sdk_dynamodb;
+#[cfg(feature = "kinesis")]
+pub use aws_sdk_kinesis;
 #[cfg(feature = "s3")]
 pub use aws_sdk_s3;
 #[cfg(feature = "secrets-manager")]

@@ -20,6 +20,8 @@ pub struct AwsProvider {
     pub(crate) sqs: Option<aws_sdk_sqs::Client>,
     #[cfg(feature = "dynamodb")]
     pub(crate) dynamodb: Option<aws_sdk_dynamodb::Client>,
+    #[cfg(feature = "kinesis")]
+    pub(crate) kinesis: Option<aws_sdk_kinesis::Client>,
     #[cfg(feature = "s3")]
     pub(crate) s3: Option<aws_sdk_s3::Client>,
 }
@@ -53,6 +55,13 @@ impl AwsProvider {
     #[cfg(feature = "dynamodb")]
     pub fn dynamodb_client(mut self, client: aws_sdk_dynamodb::Client) -> Self {
         self.dynamodb = Some(client);
+        self
+    }
+
+    /// Uses this client for streams, with its region, endpoint and credentials.
+    #[cfg(feature = "kinesis")]
+    pub fn kinesis_client(mut self, client: aws_sdk_kinesis::Client) -> Self {
+        self.kinesis = Some(client);
         self
     }
 

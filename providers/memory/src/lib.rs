@@ -1,4 +1,4 @@
-//! In-memory queues, key-value storage and objects for CloudBridge.
+//! In-memory queues, streams, key-value storage and objects for CloudBridge.
 //!
 //! Everything runs on tokio's clock, with no thread or background task, so a test with paused time
 //! passes through delays, leases and expiries at once. Nothing outlives the process.
@@ -8,6 +8,7 @@ mod objects;
 mod outbox;
 mod provider;
 mod queue;
+mod stream;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

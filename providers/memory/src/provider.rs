@@ -4,12 +4,14 @@ use std::sync::{Arc, Mutex};
 use cloudbridge_core::kv::{KvDriver, KvSpec};
 use cloudbridge_core::object::ObjectDriver;
 use cloudbridge_core::queue::QueueDriver;
+use cloudbridge_core::stream::StreamDriver;
 use cloudbridge_core::{Connection, NoConfig, Provider, Result, async_trait};
 
 use crate::enter;
 use crate::kv::MemoryKv;
 use crate::objects::MemoryObjects;
 use crate::queue::MemoryQueues;
+use crate::stream::MemoryStreams;
 
 /// The provider `memory`. Each connection is a fresh store that shares nothing with any other.
 #[derive(Clone, Copy, Debug, Default)]
@@ -43,6 +45,7 @@ impl Provider for MemoryProvider {
 #[derive(Default)]
 struct MemoryConnection {
     queues: MemoryQueues,
+    streams: MemoryStreams,
     objects: MemoryObjects,
     tables: Mutex<BTreeMap<String, Arc<MemoryKv>>>,
 }
@@ -55,6 +58,10 @@ impl Connection for MemoryConnection {
 
     async fn queues(&self) -> Result<Arc<dyn QueueDriver>> {
         Ok(Arc::new(self.queues.clone()))
+    }
+
+    async fn streams(&self) -> Result<Arc<dyn StreamDriver>> {
+        Ok(Arc::new(self.streams.clone()))
     }
 
     async fn kv(&self, spec: &KvSpec) -> Result<Arc<dyn KvDriver>> {

@@ -12,7 +12,8 @@ pub(crate) fn is_needed(tx: &Tx<'_>) -> Outcome<bool> {
     let mut garbage = tx.prepare(
         "SELECT 1 FROM cloudbridge_discarded
          UNION ALL SELECT 1 FROM cloudbridge_deduplication WHERE expires_at <= ?1
-         UNION ALL SELECT 1 FROM cloudbridge_kv WHERE expires_at <= ?1",
+         UNION ALL SELECT 1 FROM cloudbridge_kv WHERE expires_at <= ?1
+         UNION ALL SELECT 1 FROM cloudbridge_records WHERE expires_at <= ?1",
     )?;
     Ok(garbage.exists([tx.now])?)
 }
@@ -51,7 +52,12 @@ fn prune_expired(tx: &Tx<'_>) -> Outcome<bool> {
          (SELECT rowid FROM cloudbridge_kv WHERE expires_at <= ?1 LIMIT 32)",
         [tx.now],
     )?;
-    Ok(ids + entries > 0)
+    let records = tx.execute(
+        "DELETE FROM cloudbridge_records WHERE rowid IN
+         (SELECT rowid FROM cloudbridge_records WHERE expires_at <= ?1 LIMIT 32)",
+        [tx.now],
+    )?;
+    Ok(ids + entries + records > 0)
 }
 
 fn sweep_discarded(tx: &Tx<'_>) -> Outcome<bool> {

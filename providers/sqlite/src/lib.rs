@@ -1,4 +1,4 @@
-//! Embedded SQLite queues and key-value storage for CloudBridge.
+//! Embedded SQLite queues, streams and key-value storage for CloudBridge.
 //!
 //! Each connection has one thread that does all of its SQL. Calls that are waiting at the same
 //! time share a transaction, and none is answered before that has been committed. Any number of
@@ -14,6 +14,7 @@ mod outbox;
 mod provider;
 mod queue;
 mod schema;
+mod stream;
 mod tx;
 
 pub use config::{SqliteConfig, Synchronous};

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use cloudbridge_core::kv::{KvDriver, KvSpec};
 use cloudbridge_core::outbox::OutboxStore;
 use cloudbridge_core::queue::QueueDriver;
+use cloudbridge_core::stream::StreamDriver;
 use cloudbridge_core::{Connection, NoConfig, Provider, Result, async_trait};
 use tokio::sync::OnceCell;
 
@@ -14,6 +15,7 @@ use crate::file::DatabaseFile;
 use crate::kv::SqliteKv;
 use crate::outbox::SqliteOutbox;
 use crate::queue::SqliteQueues;
+use crate::stream::SqliteStreams;
 
 /// The provider `sqlite`. Its connections are [`SqliteConnection`]s.
 #[derive(Clone, Copy, Debug, Default)]
@@ -80,6 +82,10 @@ impl Connection for SqliteConnection {
 
     async fn queues(&self) -> Result<Arc<dyn QueueDriver>> {
         Ok(Arc::new(SqliteQueues::new(self.database().await?)))
+    }
+
+    async fn streams(&self) -> Result<Arc<dyn StreamDriver>> {
+        Ok(Arc::new(SqliteStreams(self.database().await?)))
     }
 
     async fn kv(&self, spec: &KvSpec) -> Result<Arc<dyn KvDriver>> {

@@ -6,7 +6,7 @@ use rusqlite::{Connection, TransactionBehavior};
 use crate::error::{Failure, Outcome};
 
 /// Entry `n` leads from version `n` to `n + 1`. A released entry never changes.
-const MIGRATIONS: &[&str] = &[include_str!("schema_1.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("schema_1.sql"), include_str!("schema_2.sql")];
 const VERSION: i64 = MIGRATIONS.len() as i64;
 
 /// Whether the file needs no migration. Fails if a newer release has written it.

@@ -1,5 +1,6 @@
 //! The AWS provider, over the wire.
 
+mod kinesalite;
 pub(crate) mod ministack;
 mod moto;
 mod proxy;

@@ -131,6 +131,16 @@ async fn serve(State(proxy): State<Arc<Proxy>>, mut request: Request) -> Respons
             answer["Failed"] = failed.into();
             (status, answer)
         }
+        (Fault::FailEntry(code), None) => {
+            let records = call.body["Records"].as_array_mut().unwrap();
+            records.pop();
+            let mut answer = match records.is_empty() {
+                true => json!({ "Records": [] }),
+                false => proxy.forward(request, &call.body).await.1,
+            };
+            answer["Records"].as_array_mut().unwrap().push(json!({ "ErrorCode": code }));
+            (StatusCode::OK, answer)
+        }
         _ if call.operation == "ReceiveMessage" => {
             let (status, mut answer) =
                 proxy.open_polls.during(proxy.forward(request, &call.body)).await;

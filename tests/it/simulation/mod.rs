@@ -31,19 +31,22 @@ fn the_promises_hold_when_calls_hang_and_answers_are_lost() {
 }
 
 fn simulate(is_harsh: bool) {
-    let seeds = std::env::var("SIMULATION_SEEDS").unwrap_or_else(|_| "0..300".to_owned());
+    for_each_seed("0..300", async |seed| {
+        let scenario = Arc::new(Scenario::random(is_harsh));
+        let breaches = run(scenario.clone()).await;
+        let first = &breaches[..breaches.len().min(5)];
+        assert!(breaches.is_empty(), "seed {seed}: {first:#?}\n{scenario:#?}");
+    });
+}
+
+/// Runs each on a paused runtime of its own.
+pub(crate) fn for_each_seed(usual: &str, simulate: impl AsyncFn(u64)) {
+    let seeds = std::env::var("SIMULATION_SEEDS").unwrap_or_else(|_| usual.to_owned());
     let (first, end) = seeds.split_once("..").expect("SIMULATION_SEEDS is a range such as 0..10");
     for seed in first.parse().unwrap()..end.parse().unwrap() {
         fastrand::seed(seed);
-        let scenario = Arc::new(Scenario::random(is_harsh));
         let mut runtime = tokio::runtime::Builder::new_current_thread();
-        let runtime = runtime.enable_time().start_paused(true).build().unwrap();
-        let breaches = runtime.block_on(run(scenario.clone()));
-        assert!(
-            breaches.is_empty(),
-            "seed {seed}: {:#?}\n{scenario:#?}",
-            &breaches[..breaches.len().min(5)]
-        );
+        runtime.enable_time().start_paused(true).build().unwrap().block_on(simulate(seed));
     }
 }
 

@@ -2,6 +2,7 @@ mod brokers;
 mod log;
 mod spy;
 pub(crate) mod stores;
+mod warnings;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,6 +16,7 @@ use futures_util::TryStreamExt;
 pub(crate) use self::brokers::Broker;
 pub(crate) use self::log::Log;
 pub(crate) use self::spy::{Gauge, Spy, Tagged};
+pub(crate) use self::warnings::Warnings;
 
 pub(crate) const fn secs(seconds: u64) -> Duration {
     Duration::from_secs(seconds)

@@ -36,6 +36,12 @@ pub(crate) async fn passes_object_suite_but(case: &str, cloud: CloudBuilder, pre
     assert_eq!(others, [format!("object/{case}")], "{report}");
 }
 
+pub(crate) async fn passes_stream_suite(cloud: CloudBuilder) {
+    let report =
+        Suite::new(cloud).patience(secs(60)).streams().only("stream/").run().await.unwrap();
+    assert!(report.passed() && report.skipped().count() == 0, "{report}");
+}
+
 pub(crate) async fn passes_secret_suite(
     cloud: CloudBuilder,
     store: impl SecretStore,

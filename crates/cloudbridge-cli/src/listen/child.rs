@@ -58,8 +58,13 @@ fn describe(delivery: &Delivery, command: &mut Command) {
     if headers.take_if(|json| json.len() > MAX_VARIABLE_BYTES).is_some() {
         tracing::warn!(id = delivery.id(), "the headers are too large for CLOUDBRIDGE_HEADERS");
     }
+    let record = delivery.record_id();
     for (name, value) in [
-        ("CLOUDBRIDGE_QUEUE", Some(delivery.queue())),
+        ("CLOUDBRIDGE_QUEUE", record.is_none().then_some(delivery.queue())),
+        ("CLOUDBRIDGE_STREAM", record.and(Some(delivery.queue()))),
+        ("CLOUDBRIDGE_KEY", record.and(delivery.message().group())),
+        ("CLOUDBRIDGE_SHARD", record.map(|id| &*id.shard)),
+        ("CLOUDBRIDGE_SEQUENCE", record.map(|id| id.position.to_string()).as_deref()),
         ("CLOUDBRIDGE_MESSAGE_ID", Some(delivery.id())),
         ("CLOUDBRIDGE_ATTEMPT", Some(&delivery.attempt().to_string())),
         ("CLOUDBRIDGE_GROUP", delivery.message().group()),

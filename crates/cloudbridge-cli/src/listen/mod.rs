@@ -1,6 +1,7 @@
-//! `cloudbridge listen`.
+//! `cloudbridge listen`, and what `cloudbridge stream listen` shares with it.
 
 mod child;
+mod stream;
 
 use std::ffi::OsString;
 use std::num::{NonZeroU32, NonZeroU64};
@@ -14,6 +15,7 @@ use cloudbridge::listener::{BackPressure, ListenerHandle, Room, shutdown_signal}
 use cloudbridge::prelude::*;
 
 use self::child::Outcome;
+pub(crate) use self::stream::ListenToStream;
 use crate::console::{Console, counted};
 use crate::messages;
 
@@ -56,7 +58,30 @@ impl Stop {
         ack.give_back();
     }
 
-    fn result(&self) -> Result<()> {
+    /// Waits for a reason to stop, and shuts down.
+    async fn supervise(
+        &self,
+        running: &ListenerHandle,
+        interrupted: impl Future<Output = ()>,
+        until_empty: bool,
+        noun: &str,
+    ) -> Result<()> {
+        let drained = tokio::select! {
+            () = interrupted => Ok(()),
+            () = self.token.cancelled() => Ok(()),
+            drained = running.drained(), if until_empty => drained,
+        };
+        let shut_down = tokio::select! {
+            result = running.shutdown() => result,
+            () = shutdown_signal()? => {
+                bail!("interrupted; unfinished {noun}s return when their leases end")
+            }
+        };
+        for totals in running.health().iter().map(|health| health.totals) {
+            let handled = counted(totals.acknowledged.saturating_sub(totals.dead_lettered), noun);
+            tracing::info!("handled {handled}, and dead-lettered {}", totals.dead_lettered);
+        }
+        drained.and(shut_down)?;
         self.error.lock().unwrap_or_else(PoisonError::into_inner).take().map_or(Ok(()), Err)
     }
 }
@@ -79,29 +104,11 @@ impl Listen {
     pub(crate) async fn run(self, cloud: &Cloud, console: Console) -> Result<()> {
         let (stop, interrupted) = (Stop::default(), shutdown_signal()?);
         let running = self.start(cloud, console, &stop).await?;
-        let drained = tokio::select! {
-            () = interrupted => Ok(()),
-            () = stop.token.cancelled() => Ok(()),
-            drained = running.drained(), if self.until_empty => drained,
-        };
-        let shut_down = tokio::select! {
-            result = running.shutdown() => result,
-            () = shutdown_signal()? => {
-                bail!("interrupted; unfinished messages return when their leases end")
-            }
-        };
-        for totals in running.health().iter().map(|health| health.totals) {
-            let handled =
-                counted(totals.acknowledged.saturating_sub(totals.dead_lettered), "message");
-            tracing::info!("handled {handled}, and dead-lettered {}", totals.dead_lettered);
-        }
-        drained.and(shut_down)?;
-        stop.result()
+        stop.supervise(&running, interrupted, self.until_empty, "message").await
     }
 
     async fn start(&self, cloud: &Cloud, console: Console, stop: &Stop) -> Result<ListenerHandle> {
-        // The name is the user's own text, not a template.
-        let (queue, options) = (self.queue.replace("${", "\\${"), self.options(stop));
+        let (queue, options) = (literal(&self.queue), self.options(stop));
         let listeners = cloud.listeners().state(stop.clone()).state(console);
         let listeners = match self.command.as_slice() {
             [] => listeners.listen(queue, options, blocking(print)),
@@ -139,6 +146,11 @@ impl Listen {
     }
 }
 
+/// A name is the user's own text, not a template.
+fn literal(name: &str) -> String {
+    name.replace("${", "\\${")
+}
+
 fn print(delivery: Delivery, ack: Ack, State(console): State<Console>, State(stop): State<Stop>) {
     if stop.token.is_cancelled() {
         return ack.give_back();
@@ -146,6 +158,11 @@ fn print(delivery: Delivery, ack: Ack, State(console): State<Console>, State(sto
     let written = if console.json {
         let mut record = messages::record(delivery.id(), delivery.message(), delivery.sent_at());
         record["attempt"] = delivery.attempt().into();
+        if let Some(id) = delivery.record_id() {
+            record["key"] = delivery.message().group().into();
+            record["shard"] = (*id.shard).into();
+            record["sequence"] = id.position.to_string().into();
+        }
         console.line(record)
     } else {
         console.write(&[&delivery.message().body()[..], b"\n"].concat())

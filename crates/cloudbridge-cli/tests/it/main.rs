@@ -13,4 +13,5 @@ mod objects;
 mod secrets;
 mod send;
 mod signals;
+mod streams;
 mod support;

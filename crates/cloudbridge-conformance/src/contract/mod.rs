@@ -8,6 +8,7 @@ mod leases;
 mod objects;
 mod raw;
 mod secrets;
+mod streams;
 
 pub(crate) use self::raw::{GIVE_BACK, Raw, numbered, sorted};
 pub use self::secrets::SecretStore;
@@ -18,5 +19,6 @@ pub(crate) fn cases(setting: &Setting) -> impl Iterator<Item = &'static Case> {
     let always = [admin::CASES, delivery::CASES, groups::CASES, kv::CASES, leases::CASES];
     let objects = setting.objects.as_ref().map(|_| objects::CASES);
     let secrets = setting.secrets.as_ref().map(|_| secrets::CASES);
-    always.into_iter().chain(objects).chain(secrets).flatten()
+    let streams = setting.has_streams.then_some(streams::CASES);
+    always.into_iter().chain(objects).chain(secrets).chain(streams).flatten()
 }

@@ -4,6 +4,7 @@ mod failures;
 mod flow;
 mod order;
 mod sending;
+mod streams;
 
 use std::time::Duration;
 
@@ -18,10 +19,11 @@ use tokio::time::timeout;
 pub(crate) use self::sending::awkward_messages;
 use crate::Case;
 use crate::contract::Raw;
-use crate::rig::{Rig, same};
+use crate::rig::{Rig, Setting, same};
 
-pub(crate) fn cases() -> impl Iterator<Item = &'static Case> {
-    [failures::CASES, flow::CASES, order::CASES, sending::CASES].into_iter().flatten()
+pub(crate) fn cases(setting: &Setting) -> impl Iterator<Item = &'static Case> {
+    let always = [failures::CASES, flow::CASES, order::CASES, sending::CASES];
+    always.into_iter().chain(setting.has_streams.then_some(streams::CASES)).flatten()
 }
 
 /// What handlers have seen, in the order in which they saw it.

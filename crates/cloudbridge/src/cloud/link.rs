@@ -7,6 +7,7 @@ use cloudbridge_core::kv::{KvDriver, KvSpec};
 use cloudbridge_core::object::ObjectDriver;
 use cloudbridge_core::outbox::OutboxStore;
 use cloudbridge_core::queue::QueueDriver;
+use cloudbridge_core::stream::StreamDriver;
 use tokio::sync::OnceCell;
 
 use crate::config::{Config, Hidden, Target};
@@ -21,6 +22,7 @@ pub(crate) struct Link {
     /// What its settings have from imported secrets.
     hidden: Hidden,
     queues: OnceCell<Arc<dyn QueueDriver>>,
+    streams: OnceCell<Arc<dyn StreamDriver>>,
     kv: OnceCell<Arc<dyn KvDriver>>,
     outbox: OnceCell<Arc<dyn OutboxStore>>,
     objects: OnceCell<Arc<dyn ObjectDriver>>,
@@ -38,6 +40,7 @@ impl Link {
             call_timeout: config.settings.messaging.call_timeout(),
             hidden: config.hidden_in(&target.section()),
             queues: OnceCell::new(),
+            streams: OnceCell::new(),
             kv: OnceCell::new(),
             outbox: OnceCell::new(),
             objects: OnceCell::new(),
@@ -54,6 +57,10 @@ impl Link {
 
     pub(crate) async fn queues(&self) -> Result<&Arc<dyn QueueDriver>> {
         self.queues.get_or_try_init(|| self.call(self.connection.queues())).await
+    }
+
+    pub(crate) async fn streams(&self) -> Result<&Arc<dyn StreamDriver>> {
+        self.streams.get_or_try_init(|| self.call(self.connection.streams())).await
     }
 
     pub(crate) async fn kv(&self, spec: &KvSpec) -> Result<&Arc<dyn KvDriver>> {

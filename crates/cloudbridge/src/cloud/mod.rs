@@ -19,12 +19,13 @@ use crate::babel::{Applied, Layers};
 use crate::config::{Config, QueueSettings, Target, suggestion};
 use crate::guard::lock;
 use crate::listener::Listeners;
+use crate::lock::{Lock, Register};
 use crate::outbox::Outbox;
 use crate::queue::Endpoint;
-use crate::{Error, ErrorKind, KvClient, QueueClient, Result};
+use crate::{Error, ErrorKind, KvClient, QueueClient, Result, StreamClient, stream};
 
-/// Past this many open queues, those that no client holds are forgotten.
-const KEPT_QUEUES: usize = 4096;
+/// Past this many open queues or streams, those that no client holds are forgotten.
+const KEPT_ENDPOINTS: usize = 4096;
 
 /// The entry point: configuration, and clients for what it names. Clones share everything.
 #[derive(Clone)]
@@ -38,6 +39,7 @@ struct Inner {
     further_links: Mutex<BTreeMap<Target, Arc<Link>>>,
     /// Kept so that all clients of a queue share their batches.
     queues: Mutex<HashMap<String, Arc<Endpoint>>>,
+    streams: Mutex<HashMap<String, Arc<stream::Endpoint>>>,
     workers: Arc<Semaphore>,
     layers: Layers,
 }
@@ -64,8 +66,17 @@ impl Cloud {
         let default =
             default.ok_or_else(|| Error::new(ErrorKind::Config, "no default provider"))?;
         let workers = Semaphore::new(config.settings.messaging.listener.worker_threads.into());
-        let ((further_links, queues), workers) = (Default::default(), Arc::new(workers));
-        Ok(Self(Arc::new(Inner { config, default, links, further_links, queues, workers, layers })))
+        let ((further_links, queues, streams), workers) = (Default::default(), Arc::new(workers));
+        Ok(Self(Arc::new(Inner {
+            config,
+            default,
+            links,
+            further_links,
+            queues,
+            streams,
+            workers,
+            layers,
+        })))
     }
 
     /// The configuration, with the application's own keys.
@@ -76,31 +87,44 @@ impl Cloud {
     /// A client for the queue of this logical name. The queue is opened on first use.
     pub fn queue(&self, name: impl AsRef<str>) -> QueueClient {
         let name = name.as_ref();
-        let mut queues = lock(&self.0.queues);
-        if let Some(endpoint) = queues.get(name) {
-            return QueueClient::new(self.clone(), endpoint.clone());
-        }
-        if queues.len() >= KEPT_QUEUES {
-            queues.retain(|_, endpoint| Arc::strong_count(endpoint) > 1);
-        }
-        let (link, settings) = match self.config().settings.queue(name) {
-            Some((key, settings)) => (self.link(self.config().selection.queues.get(key)), settings),
-            None => (self.0.default.clone(), &QueueSettings::default()),
-        };
-        let missing = self.config().settings.messaging.missing_queue;
-        let endpoint = Arc::new(Endpoint::new(name, link, settings, missing));
-        queues.insert(name.to_owned(), endpoint.clone());
+        let endpoint = shared(&self.0.queues, name, || {
+            let (link, settings) = match self.config().settings.queue(name) {
+                Some((key, found)) => (self.link(self.config().selection.queues.get(key)), found),
+                None => (self.0.default.clone(), &QueueSettings::default()),
+            };
+            Endpoint::new(name, link, settings, self.config().settings.messaging.missing_queue)
+        });
         QueueClient::new(self.clone(), endpoint)
+    }
+
+    /// A client for the stream of this logical name. The stream is opened on first use.
+    pub fn stream(&self, name: impl AsRef<str>) -> StreamClient {
+        let (name, Config { settings, selection, .. }) = (name.as_ref(), self.config());
+        let endpoint = shared(&self.0.streams, name, || {
+            let (key, found) = settings.stream(name).unzip();
+            let link = self.link(key.and_then(|key| selection.streams.get(key)));
+            let found = found.cloned().unwrap_or_default();
+            stream::Endpoint::new(name, link, found, settings.messaging.missing_queue)
+        });
+        StreamClient::new(self.clone(), endpoint)
+    }
+
+    /// The default provider's names for the streams that it has, sorted.
+    pub async fn stream_names(&self) -> Result<Vec<String>> {
+        let link = &self.0.default;
+        sorted_names(link, "streams", async { link.streams().await?.list().await }).await
     }
 
     /// The default provider's names for the queues that it has, sorted.
     pub async fn queue_names(&self) -> Result<Vec<String>> {
         let link = &self.0.default;
-        let listed = async { link.call(link.queues().await?.list()).await }.await;
-        let mut names =
-            listed.map_err(|e| e.context(format_args!("cannot list queues on {link}")))?;
-        names.sort_unstable();
-        Ok(names)
+        sorted_names(link, "queues", async { link.queues().await?.list().await }).await
+    }
+
+    /// A contender for the lock of this name, which is kept in [`Cloud::kv`].
+    pub fn lock(&self, name: impl AsRef<str>) -> Lock {
+        let (key, call_timeout) = (format!("lock/{}", name.as_ref()), self.0.default.call_timeout);
+        Lock::new(Register { registry: Arc::new(self.kv()), key, call_timeout })
     }
 
     /// The key-value store that `cloud.storage` describes.
@@ -168,6 +192,28 @@ impl Cloud {
             Error::new(ErrorKind::Config, format!("cloud.connections has no entry `{name}`{hint}"))
         })
     }
+}
+
+fn shared<T>(all: &Mutex<HashMap<String, Arc<T>>>, name: &str, new: impl FnOnce() -> T) -> Arc<T> {
+    let mut all = lock(all);
+    if let Some(endpoint) = all.get(name) {
+        return endpoint.clone();
+    }
+    if all.len() >= KEPT_ENDPOINTS {
+        all.retain(|_, endpoint| Arc::strong_count(endpoint) > 1);
+    }
+    all.entry(name.to_owned()).or_insert(Arc::new(new())).clone()
+}
+
+async fn sorted_names(
+    link: &Link,
+    of: &str,
+    list: impl Future<Output = Result<Vec<String>>>,
+) -> Result<Vec<String>> {
+    let listed = link.call(list).await;
+    let mut names = listed.map_err(|e| e.context(format_args!("cannot list {of} on {link}")))?;
+    names.sort_unstable();
+    Ok(names)
 }
 
 /// The default provider and where it leads: `SQLITE (.cloudbridge/cloudbridge.db)`.

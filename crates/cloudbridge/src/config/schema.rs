@@ -48,6 +48,14 @@ impl Schema {
         Self::Section(vec![(name.to_owned(), child)])
     }
 
+    /// A section with only some of its keys.
+    pub(super) fn keep(mut self, is_kept: impl Fn(&str) -> bool) -> Self {
+        if let Self::Section(keys) = &mut self {
+            keys.retain(|(key, _)| is_kept(key));
+        }
+        self
+    }
+
     /// Adds the keys of `other`, at any depth.
     pub(super) fn merge(self, other: Self) -> Self {
         let (Self::Section(mut keys), Self::Section(more)) = (self, other.clone()) else {

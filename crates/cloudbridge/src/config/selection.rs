@@ -1,4 +1,4 @@
-//! Decides which provider each queue, the key-value store and the outbox use.
+//! Decides which provider each queue and stream, the key-value store and the outbox use.
 
 use std::collections::BTreeMap;
 
@@ -33,6 +33,7 @@ pub(crate) struct Selection {
     pub(crate) storage: Target,
     pub(crate) outbox: Target,
     pub(crate) queues: BTreeMap<String, Target>,
+    pub(crate) streams: BTreeMap<String, Target>,
     pub(crate) connections: BTreeMap<String, Target>,
 }
 
@@ -86,11 +87,18 @@ impl Selection {
         {
             queues.insert(name, target(&view, &queue.provider, &queue.connection)?);
         }
-        Ok(Self { default, storage, outbox, queues, connections })
+        let mut streams = BTreeMap::new();
+        for ((name, view), stream) in
+            cloud.at("streams").named().into_iter().zip(settings.streams.values())
+        {
+            streams.insert(name, target(&view, &stream.provider, &stream.connection)?);
+        }
+        Ok(Self { default, storage, outbox, queues, streams, connections })
     }
 
     pub(crate) fn targets(&self) -> impl Iterator<Item = &Target> {
-        let named = self.queues.values().chain(self.connections.values());
+        let named =
+            self.queues.values().chain(self.streams.values()).chain(self.connections.values());
         [&self.default, &self.storage, &self.outbox].into_iter().chain(named)
     }
 }

@@ -16,6 +16,7 @@ use crate::babel::BabelSettings;
 use crate::listener::{ListenerSettings, RetrySettings};
 use crate::object::ObjectUrl;
 use crate::outbox::OutboxSettings;
+use crate::stream::{GroupSettings, StreamSettings};
 
 /// A key whose value is out of range, and what it takes.
 pub(crate) struct OutOfRange {
@@ -51,6 +52,8 @@ pub(crate) struct Settings {
     pub(crate) listeners: ListenerSettings,
     #[serde(skip)]
     pub(crate) queues: BTreeMap<String, QueueSettings>,
+    #[serde(skip)]
+    pub(crate) streams: BTreeMap<String, StreamSettings>,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -158,22 +161,25 @@ enum Format {
 impl Settings {
     /// `providers` and `per_queue` each have a section for each provider.
     pub(super) fn schema(providers: Schema, per_queue: Schema) -> Result<Schema> {
-        let Schema::Section(mut shared) = Schema::of(&ListenerSettings::defaults())? else {
-            return Ok(providers);
-        };
         // These two are shared under other names: `defaultConcurrency` and `messaging.retry`.
-        shared.retain(|(key, _)| key != "concurrency" && key != "retry");
-        let messaging = Schema::section("listener", Schema::Section(shared))
+        let shared = Schema::of(&ListenerSettings::defaults())?
+            .keep(|key| key != "concurrency" && key != "retry");
+        let messaging = Schema::section("listener", shared)
             .merge(Schema::section("retry", Schema::of(&RetrySettings::defaults())?));
         let queue = Schema::of(&QueueSettings::default())?
             .merge(Schema::of(&ListenerSettings::default())?)
             .merge(per_queue);
+        let stream = Schema::of(&ListenerSettings::default())?
+            .keep(|key| StreamSettings::LISTENER_KEYS.contains(&key))
+            .merge(Schema::of(&StreamSettings::default())?)
+            .merge(Schema::of(&GroupSettings::default())?);
         let connection =
             providers.clone().merge(Schema::section("provider", Schema::Key { default: None }));
 
         let cloud = Schema::of(&Self::default())?
             .merge(Schema::section("messaging", messaging))
             .merge(Schema::section("queues", Schema::Named(Box::new(queue))))
+            .merge(Schema::section("streams", Schema::Named(Box::new(stream))))
             .merge(Schema::section("connections", Schema::Named(Box::new(connection))))
             .merge(providers);
         Ok(Schema::section("cloud", cloud))
@@ -201,11 +207,24 @@ impl Settings {
         for (name, view) in cloud.at("queues").named() {
             let mut queue: QueueSettings = view.bind()?;
             queue.listener = read_listener(&view)?;
-            queue.loosely_named =
-                view.origins().all(|origin| matches!(origin, Origin::Variable(_)));
+            queue.loosely_named = is_only_in_variables(&view);
             settings.queues.insert(name, queue);
         }
+        for (name, view) in cloud.at("streams").named() {
+            let mut stream: StreamSettings = view.bind()?;
+            (stream.listener, stream.group) = (read_listener(&view)?, view.bind()?);
+            stream.group.check().map_err(|wrong| wrong.at(&view))?;
+            stream.loosely_named = is_only_in_variables(&view);
+            settings.streams.insert(name, stream);
+        }
         Ok(settings)
+    }
+
+    /// The entry of `cloud.streams` for `name`, with its key.
+    pub(crate) fn stream(&self, name: &str) -> Option<(&String, &StreamSettings)> {
+        let loosely =
+            || self.streams.iter().find(|(key, s)| s.loosely_named && same_key(key, name));
+        self.streams.get_key_value(name).or_else(loosely)
     }
 
     /// The entry of `cloud.queues` for `name`, with its key.
@@ -213,6 +232,10 @@ impl Settings {
         let loosely = || self.queues.iter().find(|(key, q)| q.loosely_named && same_key(key, name));
         self.queues.get_key_value(name).or_else(loosely)
     }
+}
+
+fn is_only_in_variables(view: &View<'_>) -> bool {
+    view.origins().all(|origin| matches!(origin, Origin::Variable(_)))
 }
 
 fn read_listener(view: &View<'_>) -> Result<ListenerSettings> {

@@ -17,7 +17,7 @@ const RENAMED: [(&str, &str); 7] = [
 pub(super) fn warning(property: &Property) -> Option<String> {
     let below = |depth: usize| super::property::Segment::join(&property.path[depth..]);
     let ours = if property.is_under(&["spring", "cloud", "stream"]) {
-        "cloud.queues.<name>".to_owned()
+        "cloud.queues.<name> or cloud.streams.<name>".to_owned()
     } else if property.is_under(&["spring", "profiles", "active"]) {
         "the variable CLOUDBRIDGE_PROFILE".to_owned()
     } else if !property.is_under(&["spring", "cloud", "aws"]) {

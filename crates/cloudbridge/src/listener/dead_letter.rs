@@ -2,10 +2,12 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use cloudbridge_core::clock;
 use cloudbridge_core::queue::Action;
 
+use super::handler::Context;
 use super::ledger::Held;
 use super::{Failure, FailureKind};
 use crate::babel::binding::Unfit;
@@ -13,7 +15,7 @@ use crate::babel::envelope::{self, Reason, poison_record};
 use crate::queue::{Draft, Open};
 use crate::wire::Parcel;
 use crate::{
-    BoxError, Error, ErrorKind, Headers, Message, QueueClient, Result, async_trait, headers,
+    BoxError, Error, ErrorKind, Headers, Message, QueueClient, Result, async_trait, guard, headers,
 };
 
 const MAX_ERROR_BYTES: usize = 1000;
@@ -47,7 +49,7 @@ impl DeadLetter {
         self.claimed.as_ref().unwrap_or(&self.held.parcel.message)
     }
 
-    /// The queue on which it failed.
+    /// The queue or stream on which it failed.
     pub fn queue(&self) -> &str {
         &self.queue
     }
@@ -60,6 +62,32 @@ impl DeadLetter {
     /// How many attempts were made.
     pub fn attempts(&self) -> u32 {
         self.attempts
+    }
+
+    /// One try, whose failure is logged.
+    pub(super) async fn publish_to(
+        &self,
+        publisher: &dyn DeadLetterPublisher,
+        Context { listener, queue, cloud, .. }: &Context,
+    ) -> Result<()> {
+        // Room for the tries that a send makes by itself.
+        let limit = cloud.config().settings.messaging.call_timeout().saturating_mul(4);
+        let refused = |cause| Error::new(ErrorKind::Other, "it was not taken").with_source(cause);
+        let published =
+            guard::call(limit, async { publisher.publish(self).await.map_err(refused) });
+        published.await.inspect_err(|error| {
+            tracing::error!(
+                listener,
+                queue,
+                id = self.id(),
+                "cannot dead-letter a message, and will try again: {error:#}"
+            );
+        })
+    }
+
+    /// The wait after this many such tries have failed.
+    pub(super) fn backoff(failures: u32) -> Duration {
+        guard::backoff(Duration::from_secs(1), Duration::from_secs(30), failures)
     }
 
     pub(super) fn error_text(&self) -> String {

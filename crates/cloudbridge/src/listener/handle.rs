@@ -3,9 +3,9 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, FutureExt, Shared, join_all};
+use tokio::time::Instant;
 
-use super::ledger::Book;
-use super::pipeline::Pipeline;
+use super::running::Running;
 use super::{Health, Status};
 use crate::config::suggestion;
 use crate::{Error, ErrorKind, Result};
@@ -18,18 +18,18 @@ const SLOWEST_LOOK: Duration = Duration::from_millis(500);
 pub struct ListenerHandle(Arc<Inner>);
 
 struct Inner {
-    pipelines: Vec<Arc<Pipeline>>,
+    listeners: Vec<Arc<dyn Running>>,
     shutdown: OnceLock<Shared<BoxFuture<'static, Result<()>>>>,
 }
 
 impl ListenerHandle {
-    pub(super) fn new(pipelines: Vec<Arc<Pipeline>>) -> Self {
-        Self(Arc::new(Inner { pipelines, shutdown: OnceLock::new() }))
+    pub(super) fn new(listeners: Vec<Arc<dyn Running>>) -> Self {
+        Self(Arc::new(Inner { listeners, shutdown: OnceLock::new() }))
     }
 
-    /// The state of each listener on each of its queues. It asks no broker, so it is cheap.
+    /// The state of each listener on each of its queues, or on its stream. It asks no broker, so it is cheap.
     pub fn health(&self) -> Vec<Health> {
-        self.0.pipelines.iter().map(|pipeline| pipeline.health()).collect()
+        self.0.listeners.iter().map(|listener| listener.health()).collect()
     }
 
     /// Whether every listener is healthy.
@@ -40,12 +40,12 @@ impl ListenerHandle {
     /// Makes a listener stop receiving and give back what it has not started. Handlers that are
     /// running go on.
     pub fn pause(&self, id: &str) -> Result<()> {
-        self.each(id, |pipeline| pipeline.halt(Status::Paused))
+        self.each(id, |listener| listener.halt(Status::Paused))
     }
 
     /// Makes a paused listener receive again. It does nothing after a shutdown.
     pub fn resume(&self, id: &str) -> Result<()> {
-        self.each(id, Pipeline::resume)
+        self.each(id, |listener| listener.clone().resume())
     }
 
     /// Waits until the queues of all running listeners are empty, also of delayed messages, of
@@ -53,14 +53,17 @@ impl ListenerHandle {
     ///
     /// Where counts lag or are missing, it also waits until nothing has come for a while and what
     /// these listeners gave back has returned. With none, it cannot know what other consumers hold.
+    ///
+    /// A stream is empty when its group has handled every record in the shards that this instance
+    /// could take. It fails if one of this instance's shards is stopped at a record.
     pub async fn drained(&self) -> Result<()> {
-        let _draining = Draining::new(&self.0.pipelines);
-        let (mut pause, mut before) = (FIRST_LOOK, None);
+        let _draining = Draining::new(&self.0.listeners);
+        let (mut pause, mut before, mut since) = (FIRST_LOOK, None, Instant::now());
         loop {
             // Counting a long queue is costly, so it waits until nothing has come for a while.
             let now = self.received_if_idle();
             if now.is_some() && now == before {
-                match self.queues_are_empty().await {
+                match self.all_are_empty(since).await {
                     Ok(true) if self.received_if_idle() == now => return Ok(()),
                     Err(error) if !error.is_retryable() => return Err(error),
                     Err(error) => tracing::warn!("{error:#}"),
@@ -68,7 +71,7 @@ impl ListenerHandle {
                 }
                 pause = SLOWEST_LOOK.min(pause * 2);
             } else if now.is_some() {
-                pause = FIRST_LOOK;
+                (pause, since) = (FIRST_LOOK, Instant::now());
             }
             before = now;
             tokio::time::sleep(pause).await;
@@ -85,12 +88,12 @@ impl ListenerHandle {
 
     pub(super) fn begin_shutdown(&self) -> Shared<BoxFuture<'static, Result<()>>> {
         let begin = || {
-            let stop = |pipeline: &Arc<Pipeline>| {
-                pipeline.halt(Status::Stopping);
-                let (runtime, pipeline) = (&pipeline.settler.runtime, pipeline.clone());
-                runtime.spawn(async move { pipeline.shut_down().await })
+            let stop = |listener: &Arc<dyn Running>| {
+                listener.halt(Status::Stopping);
+                let (runtime, listener) = (listener.runtime(), listener.clone());
+                runtime.spawn(async move { listener.shut_down().await })
             };
-            let all_ended = join_all(self.0.pipelines.iter().map(stop));
+            let all_ended = join_all(self.0.listeners.iter().map(stop));
             let cut_short = |error| {
                 Error::new(ErrorKind::Other, "the shutdown was cut short").with_source(error)
             };
@@ -102,40 +105,25 @@ impl ListenerHandle {
         self.0.shutdown.get_or_init(begin).clone()
     }
 
-    fn each(&self, id: &str, action: impl Fn(&Arc<Pipeline>)) -> Result<()> {
-        let ids = self.0.pipelines.iter().map(|pipeline| pipeline.context().listener.as_str());
+    fn each(&self, id: &str, action: impl Fn(&Arc<dyn Running>)) -> Result<()> {
+        let ids = self.0.listeners.iter().map(|listener| listener.id());
         if !ids.clone().any(|known| known == id) {
             return Err(Error::new(
                 ErrorKind::NotFound,
                 format!("no listener has the id `{id}`{}", suggestion(id, ids)),
             ));
         }
-        self.0
-            .pipelines
-            .iter()
-            .filter(|pipeline| pipeline.context().listener == id)
-            .for_each(action);
+        self.0.listeners.iter().filter(|listener| listener.id() == id).for_each(action);
         Ok(())
     }
 
     fn received_if_idle(&self) -> Option<u64> {
-        let received = |book: &Book| (!book.has_work()).then_some(book.totals.received);
-        self.0.pipelines.iter().map(|pipeline| pipeline.ledger().read(received)).sum()
+        self.0.listeners.iter().map(|listener| listener.received_if_idle()).sum()
     }
 
-    async fn queues_are_empty(&self) -> Result<bool> {
-        for pipeline in
-            self.0.pipelines.iter().filter(|pipeline| pipeline.status() == Status::Running)
-        {
-            pipeline.flush_until(|book| book.is_empty() || book.has_work()).await;
-            let (counted, capabilities) =
-                (pipeline.queue.own_stats().await?, &pipeline.plan().capabilities);
-            // Counts that lag can be 0 while messages wait, so polls have to agree with them.
-            let is_sure = capabilities.exact_stats
-                || pipeline
-                    .ledger()
-                    .read(|book| book.has_been_quiet(capabilities.limits.quiet_time));
-            if counted.total() > 0 || !is_sure {
+    async fn all_are_empty(&self, since: Instant) -> Result<bool> {
+        for listener in &self.0.listeners {
+            if !listener.is_empty(since).await? {
                 return Ok(false);
             }
         }
@@ -144,18 +132,18 @@ impl ListenerHandle {
 }
 
 /// Tells the sources that someone waits for their queues to be empty.
-struct Draining<'a>(&'a [Arc<Pipeline>]);
+struct Draining<'a>(&'a [Arc<dyn Running>]);
 
 impl<'a> Draining<'a> {
-    fn new(pipelines: &'a [Arc<Pipeline>]) -> Self {
-        pipelines.iter().for_each(|pipeline| pipeline.ledger().write(|book| book.drainers += 1));
-        Self(pipelines)
+    fn new(listeners: &'a [Arc<dyn Running>]) -> Self {
+        listeners.iter().for_each(|listener| listener.set_draining(true));
+        Self(listeners)
     }
 }
 
 impl Drop for Draining<'_> {
     fn drop(&mut self) {
-        self.0.iter().for_each(|pipeline| pipeline.ledger().write(|book| book.drainers -= 1));
+        self.0.iter().for_each(|listener| listener.set_draining(false));
     }
 }
 

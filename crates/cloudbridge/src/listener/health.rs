@@ -24,7 +24,8 @@ pub enum Status {
     Stopped,
 }
 
-/// Counts since the listener started.
+/// Counts since the listener started. On a stream, a record is acknowledged once it is handled or
+/// dead-lettered, a failed acknowledgement is a failed checkpoint, and a lease is a shard's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Totals {
@@ -42,20 +43,32 @@ pub struct Totals {
     pub lost_leases: u64,
 }
 
-/// The state of one listener on one queue.
+/// A shard whose lease a listener has.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ShardHealth {
+    /// The shard's id.
+    pub id: String,
+    /// How far the listener is behind the shard's newest record.
+    pub lag: Duration,
+}
+
+/// The state of one listener on one queue or stream.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Health {
     /// The listener's id.
     pub listener: String,
-    /// The logical name of the queue.
+    /// The logical name of the queue or stream.
     pub queue: String,
     /// What it has been told to do.
     pub status: Status,
     /// What is wrong now, each as a sentence for an operator.
     pub problems: Vec<String>,
-    /// Groups that `onExhausted: hold` keeps blocked.
+    /// Groups or shards that `onExhausted: hold` keeps blocked.
     pub held_groups: Vec<String>,
+    /// On a stream, the shards that this instance owns.
+    pub shards: Vec<ShardHealth>,
     /// Messages whose handler is running.
     pub running: usize,
     /// Messages that wait for a handler slot, or for their turn in a group.
@@ -92,6 +105,7 @@ impl Health {
                 status,
                 problems: problems(broker, book, &held_groups, status),
                 held_groups,
+                shards: Vec::new(),
                 running: book.count(Stage::Active),
                 buffered: book.count(Stage::Ready) + book.count(Stage::Behind),
                 waiting: book.count(Stage::Parked),

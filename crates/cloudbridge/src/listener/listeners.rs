@@ -7,8 +7,10 @@ use super::discovery::{self, Registration};
 use super::handler::{Context, Erased, States};
 use super::pipeline::{Blueprint, Pipeline};
 use super::plan::refuse;
+use super::running::Running;
+use super::stream::{self, Consumer, StreamOptions};
 use super::{AckMode, Handler, ListenerHandle, ListenerOptions, ListenerSettings, shutdown_signal};
-use crate::{Cloud, Result};
+use crate::{Cloud, Error, Result};
 
 /// One queue's name, or several. A name may hold `${key:default}` placeholders.
 #[derive(Clone, Debug)]
@@ -51,6 +53,7 @@ pub struct Listeners {
     shared: ListenerOptions,
     states: States,
     listeners: Vec<Listener>,
+    on_streams: Vec<stream::Listener>,
     functions: HashSet<TypeId>,
     /// The first mistake in the set-up, kept for `start` to return.
     mistake: Option<String>,
@@ -64,8 +67,8 @@ struct Listener {
 
 impl Listeners {
     pub(crate) fn new(cloud: Cloud) -> Self {
-        let (shared, states, listeners, functions) = Default::default();
-        Self { cloud, shared, states, listeners, functions, mistake: None }
+        let (shared, states, listeners, on_streams, functions) = Default::default();
+        Self { cloud, shared, states, listeners, on_streams, functions, mistake: None }
     }
 
     /// Provides a value for handlers that take [`State<T>`](super::State), one for each type.
@@ -75,7 +78,7 @@ impl Listeners {
     }
 
     /// Sets options for all these listeners. They beat `cloud.messaging`, and yield to
-    /// `cloud.queues` and to a listener's own. Their interceptors come before a listener's own.
+    /// `cloud.queues`, `cloud.streams` and a listener's own. Their interceptors come first.
     pub fn defaults(mut self, options: ListenerOptions) -> Self {
         if options.id.is_some() {
             self.mistake.get_or_insert(
@@ -101,7 +104,20 @@ impl Listeners {
         self
     }
 
-    /// Adds one function that has [`#[queue_listener]`](crate::queue_listener).
+    /// Adds a function or closure as a listener on a stream. The name may hold placeholders.
+    pub fn listen_to_stream<Args>(
+        mut self,
+        stream: impl Into<String>,
+        options: StreamOptions,
+        handler: impl Handler<Args>,
+    ) -> Self {
+        let handler = Arc::new(handler.erase());
+        self.on_streams.push(stream::Listener { stream: stream.into(), options, handler });
+        self
+    }
+
+    /// Adds one function that has [`#[queue_listener]`](crate::queue_listener) or
+    /// [`#[stream_listener]`](crate::stream_listener).
     #[expect(clippy::should_implement_trait, reason = "it adds to a set, not two values")]
     pub fn add<F: 'static>(mut self, _function: F) -> Self {
         let mut linked = discovery::linked().into_iter();
@@ -117,7 +133,7 @@ impl Listeners {
         }
     }
 
-    /// Adds every function in the program that has [`#[queue_listener]`](crate::queue_listener).
+    /// Adds every function in the program that has either of those attributes.
     ///
     /// A crate that the program never names is not linked; `use that_crate as _;` is enough.
     pub fn discover(mut self) -> Self {
@@ -136,25 +152,15 @@ impl Listeners {
     /// Checks the set-up, opens every queue and its dead-letter queue, and starts listening in the
     /// background. If anything fails, no listener has received a message.
     pub async fn start(self) -> Result<ListenerHandle> {
-        let mut pipelines = Vec::new();
-        let opened = async {
-            for blueprint in self.blueprints()? {
-                let id = blueprint.context.listener.clone();
-                let pipeline = Pipeline::open(blueprint)
-                    .await
-                    .map_err(|error| error.context(format_args!("listener `{id}`")))?;
-                pipelines.push(pipeline);
-            }
-            pipelines.windows(2).try_for_each(|pair| check_same_order(&pair[0], &pair[1]))
-        };
-        if let Err(error) = opened.await {
-            if let Err(error) = ListenerHandle::new(pipelines).shutdown().await {
+        let mut running = Vec::new();
+        if let Err(error) = self.open(&mut running).await {
+            if let Err(error) = ListenerHandle::new(running).shutdown().await {
                 tracing::warn!("{error:#}");
             }
             return Err(error);
         }
-        pipelines.iter().filter(|pipeline| pipeline.plan().auto_startup).for_each(Pipeline::resume);
-        Ok(ListenerHandle::new(pipelines))
+        running.iter().filter(|one| one.starts_by_itself()).cloned().for_each(Running::resume);
+        Ok(ListenerHandle::new(running))
     }
 
     /// Listens until SIGTERM or Ctrl-C, and then [shuts down](ListenerHandle::shutdown).
@@ -184,17 +190,39 @@ impl Listeners {
         }
     }
 
+    async fn open(&self, running: &mut Vec<Arc<dyn Running>>) -> Result<()> {
+        let ((on_queues, on_streams), mut pipelines) = (self.blueprints()?, Vec::new());
+        for blueprint in on_queues {
+            let id = blueprint.context.listener.clone();
+            let pipeline = Pipeline::open(blueprint).await.map_err(of_listener(&id))?;
+            running.push(pipeline.clone());
+            pipelines.push(pipeline);
+        }
+        pipelines.windows(2).try_for_each(|pair| check_same_order(&pair[0], &pair[1]))?;
+        for blueprint in on_streams {
+            let id = blueprint.context.listener.clone();
+            running.push(Consumer::open(blueprint).await.map_err(of_listener(&id))?);
+        }
+        Ok(())
+    }
+
     /// Finds every mistake that can be found without a broker.
-    fn blueprints(&self) -> Result<Vec<Blueprint>> {
+    fn blueprints(&self) -> Result<(Vec<Blueprint>, Vec<stream::Blueprint>)> {
         if let Some(mistake) = &self.mistake {
             return refuse(mistake);
         }
-        if self.listeners.is_empty() {
+        if self.listeners.is_empty() && self.on_streams.is_empty() {
             return refuse(
                 "there are no listeners to start; call `discover`, `add` or `listen` first",
             );
         }
         let (mut ids, mut blueprints) = (HashSet::new(), Vec::new());
+        let mut claim = |id: &str| match ids.insert(id.to_owned()) {
+            true => Ok(()),
+            false => {
+                refuse(format!("two listeners have the id `{id}`; give one of them another `id`"))
+            }
+        };
         for listener in &self.listeners {
             let queues = listener.queues.0.iter().map(|name| self.cloud.config().expand(name));
             let queues = queues.collect::<Result<Vec<_>>>()?;
@@ -202,20 +230,35 @@ impl Listeners {
             if queues.is_empty() {
                 return refuse(format!("listener `{id}` names no queue"));
             }
-            if !ids.insert(id.clone()) {
-                return refuse(format!(
-                    "two listeners have the id `{id}`; give one of them another `id`"
-                ));
-            }
+            claim(&id)?;
             for queue in &queues {
-                let blueprint = self.blueprint(listener, &id, queue);
-                blueprints.push(
-                    blueprint.map_err(|error| error.context(format_args!("listener `{id}`")))?,
-                );
+                blueprints.push(self.blueprint(listener, &id, queue).map_err(of_listener(&id))?);
             }
         }
         check_same_urns(&blueprints)?;
-        Ok(blueprints)
+
+        let mut on_streams = Vec::new();
+        for listener in &self.on_streams {
+            let blueprint = listener.blueprint(&self.cloud, &self.shared, &self.states)?;
+            let id = &blueprint.context.listener;
+            claim(id)?;
+            let checked = self.check(&blueprint.settings, &listener.handler);
+            checked.and_then(|()| blueprint.check()).map_err(of_listener(id))?;
+            on_streams.push(blueprint);
+        }
+        Ok((blueprints, on_streams))
+    }
+
+    fn check(&self, settings: &ListenerSettings, Erased { needs, .. }: &Erased) -> Result<()> {
+        if let Err(wrong) = settings.check() {
+            return refuse(format!("{}: expected {}", wrong.key, wrong.expected));
+        }
+        if let Some((_, name)) = needs.states.iter().find(|(of, _)| !self.states.contains_key(of)) {
+            return refuse(format!(
+                "the handler takes State<{name}>; give such a value to `Listeners::state`"
+            ));
+        }
+        needs.mistake.as_ref().map_or(Ok(()), refuse)
     }
 
     fn blueprint(&self, listener: &Listener, id: &str, name: &str) -> Result<Blueprint> {
@@ -226,24 +269,14 @@ impl Listeners {
         let settings =
             options.settings.or(&configured.listener.or(&shared)).or(&ListenerSettings::defaults());
 
-        if let Err(wrong) = settings.check() {
-            return refuse(format!("{}: expected {}", wrong.key, wrong.expected));
-        }
-        if let Some((_, name)) =
-            handler.needs.states.iter().find(|(state, _)| !self.states.contains_key(state))
-        {
-            return refuse(format!(
-                "the handler takes State<{name}>; give such a value to `Listeners::state`"
-            ));
+        self.check(&settings, handler)?;
+        if let Some(argument) = handler.needs.of_record {
+            return refuse(format!("the handler takes a `{argument}`, which only a stream gives"));
         }
         if settings.acknowledgement_mode == Some(AckMode::Manual) && !handler.needs.settles {
             return refuse(
                 "acknowledgementMode is MANUAL, so the handler must take an `Ack` or a `BatchAck`",
             );
-        }
-
-        if let Some(mistake) = &handler.needs.mistake {
-            return refuse(mistake);
         }
         if handler.needs.envelopes && configured.is_babelqueue() == Some(false) {
             return refuse(format!(
@@ -274,6 +307,10 @@ impl Listeners {
             queue,
         })
     }
+}
+
+fn of_listener(id: &str) -> impl Fn(Error) -> Error {
+    move |error| error.context(format_args!("listener `{id}`"))
 }
 
 /// Listeners on one queue compete, so each would get the envelopes that only the other handles.
@@ -316,6 +353,9 @@ impl Drop for ShutDownOnDrop {
 
 impl fmt::Debug for Listeners {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.listeners.iter().map(|listener| &listener.queues.0)).finish()
+        f.debug_list()
+            .entries(self.listeners.iter().map(|listener| &listener.queues.0))
+            .entries(self.on_streams.iter().map(|listener| &listener.stream))
+            .finish()
     }
 }

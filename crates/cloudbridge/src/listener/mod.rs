@@ -27,10 +27,13 @@ mod pipeline;
 mod plan;
 mod process;
 mod retry;
+mod running;
 mod settings;
 mod settler;
+mod shared_options;
 mod signal;
 mod source;
+pub(crate) mod stream;
 
 pub use self::ack::{AckProcessor, Acks, BatchedAcks, PendingAck};
 pub use self::dead_letter::{DeadLetter, DeadLetterPublisher};
@@ -41,7 +44,7 @@ pub use self::handler::{
     Ack, Batch, BatchAck, BatchArgument, Blocking, Delivery, FromDelivery, Handler, HandlerResult,
     Json, Needs, State, blocking,
 };
-pub use self::health::{Health, Status, Totals};
+pub use self::health::{Health, ShardHealth, Status, Totals};
 pub use self::idempotency::Idempotency;
 pub(crate) use self::idempotency::{DEFAULT_RETENTION, chosen, scoped};
 pub use self::listeners::{Listeners, Queues};

@@ -5,26 +5,25 @@ use std::sync::{Arc, Mutex};
 
 use cloudbridge_core::clock;
 use cloudbridge_core::queue::{SubscribeOptions, Subscriber};
-use tokio::time::{timeout, timeout_at};
+use tokio::runtime::Handle;
+use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::task::TaskTracker;
 
 use super::ack::AckStage;
-use super::babel::{Gate, Unseal};
 use super::dead_letter::{Destination, Neighbour};
 use super::dispatch::{Lanes, Slots, usual_sink};
 use super::handler::{Context, Erased};
 use super::ledger::{Book, Ledger};
 use super::options::Parts;
-use super::plan::{Plan, Wishes, time};
-use super::process::Chain;
+use super::plan::{Plan, Wishes};
+use super::process::{Chain, Order, Runner};
+use super::retry::Retries;
+use super::running::Running;
 use super::settler::{Broker, Settler};
-use super::{
-    AckMode, BackPressure, Health, Interceptor, ListenerSettings, RetryPolicy, Sink, Status, lease,
-    source,
-};
+use super::{AckMode, BackPressure, Health, ListenerSettings, Sink, Status, lease, source};
 use crate::guard::lock;
 use crate::queue::DeadLetterRoute;
-use crate::{CancellationToken, Error, ErrorKind, QueueClient, Result};
+use crate::{CancellationToken, Error, ErrorKind, QueueClient, Result, async_trait};
 
 /// A listener for one of its queues, with all layers of settings merged.
 pub(super) struct Blueprint {
@@ -44,8 +43,8 @@ pub(super) struct Pipeline {
     pub(super) sink: Arc<dyn Sink>,
     pub(super) lanes: Lanes,
     pub(super) slots: Slots,
-    pub(super) chain: Arc<Chain>,
-    pub(super) retry_policy: Arc<dyn RetryPolicy>,
+    pub(super) runner: Runner,
+    pub(super) retries: Retries,
     pub(super) dead_letters: Destination,
     pub(super) acks: AckStage,
     pub(super) settler: Settler,
@@ -63,14 +62,13 @@ impl Pipeline {
         let endpoint = &queue.endpoint;
         let open = endpoint.open().await.map_err(endpoint.failed_to("open"))?;
 
-        let retry_policy =
-            parts.retry_policy.clone().unwrap_or_else(|| Arc::new(settings.retry.clone()));
+        let retries = Retries::new(&settings, parts.retry_policy.clone());
         let wishes = Wishes {
             settings: &settings,
             parts: &parts,
             needs: &handler.needs,
             messaging: &context.cloud.config().settings.messaging,
-            max_attempts: retry_policy.max_attempts(),
+            max_attempts: retries.max_attempts,
         };
         let plan =
             Plan::new(&wishes, open.capabilities()).map_err(endpoint.failed_to("listen to"))?;
@@ -80,7 +78,14 @@ impl Pipeline {
             None => open_dead_letters(&queue, dead_letter.as_deref()).await?,
         };
 
-        let steps = inner_steps(&context, &settings, &parts, &handler, &plan).await?;
+        let keeps_poison = plan.capabilities.keeps_poison;
+        let order = if plan.ordered { Order::ByGroup } else { Order::None };
+        let runner = Runner {
+            chain: Chain::open(&context, &settings, &parts, &handler, keeps_poison).await?,
+            batch: plan.intake.batch.map(|_| order),
+            timeout: plan.handler_timeout,
+            is_manual: plan.acks.mode == AckMode::Manual,
+        };
 
         let options = SubscribeOptions::new(plan.visibility);
         let subscription = endpoint.subscribe(&open, &options).await;
@@ -102,7 +107,7 @@ impl Pipeline {
             closed.clone().run_until_cancelled_owned(lease::keep(broker.clone(), settler.clone())),
         );
         Ok(Arc::new(Self {
-            chain: Chain::new(&parts, &steps, handler),
+            runner,
             back_pressure: parts.back_pressure,
             sink: parts.sink.unwrap_or_else(|| usual_sink(&broker.plan)),
             lanes: Lanes::default(),
@@ -114,7 +119,7 @@ impl Pipeline {
             subscriber: open.driver.subscriber(),
             queue,
             broker,
-            retry_policy,
+            retries,
             dead_letters,
             settler,
             closed,
@@ -142,11 +147,38 @@ impl Pipeline {
         lock(&self.state).0
     }
 
-    pub(super) fn health(&self) -> Health {
+    /// Waits for `condition`, and meanwhile lets no acknowledgement wait for a batch.
+    pub(super) async fn flush_until(&self, condition: impl Fn(&Book) -> bool) {
+        loop {
+            let changed = self.ledger().changed();
+            self.acks.flush();
+            if self.ledger().read(&condition) {
+                return;
+            }
+            changed.await;
+        }
+    }
+}
+
+#[async_trait]
+impl Running for Pipeline {
+    fn id(&self) -> &str {
+        &self.context().listener
+    }
+
+    fn runtime(&self) -> &Handle {
+        &self.settler.runtime
+    }
+
+    fn starts_by_itself(&self) -> bool {
+        self.plan().auto_startup
+    }
+
+    fn health(&self) -> Health {
         Health::read(&self.broker, self.status())
     }
 
-    pub(super) fn resume(self: &Arc<Self>) {
+    fn resume(self: Arc<Self>) {
         let mut state = lock(&self.state);
         if state.0 == Status::Paused {
             *state = (Status::Running, CancellationToken::new());
@@ -161,8 +193,7 @@ impl Pipeline {
         }
     }
 
-    /// Stops receiving and gives back what has not started. `status` is `Paused` or `Stopping`.
-    pub(super) fn halt(&self, status: Status) {
+    fn halt(&self, status: Status) {
         let mut state = lock(&self.state);
         if matches!(state.0, Status::Running | Status::Paused) {
             state.0 = status;
@@ -172,8 +203,30 @@ impl Pipeline {
         }
     }
 
-    /// Follows `halt(Stopping)`.
-    pub(super) async fn shut_down(&self) -> Result<()> {
+    fn set_draining(&self, is_draining: bool) {
+        self.ledger().write(|book| match is_draining {
+            true => book.drainers += 1,
+            false => book.drainers -= 1,
+        });
+    }
+
+    fn received_if_idle(&self) -> Option<u64> {
+        self.ledger().read(|book| (!book.has_work()).then_some(book.totals.received))
+    }
+
+    async fn is_empty(&self, _since: Instant) -> Result<bool> {
+        if self.status() != Status::Running {
+            return Ok(true);
+        }
+        self.flush_until(|book| book.is_empty() || book.has_work()).await;
+        let (counted, capabilities) = (self.queue.own_stats().await?, &self.plan().capabilities);
+        // Counts that lag can be 0 while messages wait, so polls have to agree with them.
+        let is_sure = capabilities.exact_stats
+            || self.ledger().read(|book| book.has_been_quiet(capabilities.limits.quiet_time));
+        Ok(counted.total() == 0 && is_sure)
+    }
+
+    async fn shut_down(&self) -> Result<()> {
         let (plan, ledger) = (self.plan(), self.ledger());
         let Context { listener, queue, .. } = self.context();
         self.sources.close();
@@ -212,47 +265,12 @@ impl Pipeline {
         };
         result.map_err(self.queue.endpoint.failed_to("cleanly stop listening to"))
     }
-
-    /// Waits for `condition`, and meanwhile lets no acknowledgement wait for a batch.
-    pub(super) async fn flush_until(&self, condition: impl Fn(&Book) -> bool) {
-        loop {
-            let changed = self.ledger().changed();
-            self.acks.flush();
-            if self.ledger().read(&condition) {
-                return;
-            }
-            changed.await;
-        }
-    }
 }
 
 impl Drop for Pipeline {
     fn drop(&mut self) {
         self.closed.cancel();
     }
-}
-
-/// What comes between the error handlers and the handler, outermost first.
-async fn inner_steps(
-    context: &Context,
-    settings: &ListenerSettings,
-    parts: &Parts,
-    handler: &Arc<Erased>,
-    plan: &Plan,
-) -> Result<Vec<Arc<dyn Interceptor>>> {
-    let mut steps = Vec::<Arc<dyn Interceptor>>::new();
-    if let Some(idempotency) = parts.idempotency.clone() {
-        steps.push(Arc::new(idempotency.open(context).await?));
-    }
-    if context.has_envelopes {
-        context.cloud.layers().check(handler.needs.urns.as_ref())?;
-        let strategy = settings.on_unknown_urn.unwrap_or_default();
-        let release_delay = time(settings.unknown_urn_delay);
-        let (handler, keeps_poison) = (handler.clone(), plan.capabilities.keeps_poison);
-        steps.insert(0, Arc::new(Gate { handler, strategy, release_delay, keeps_poison }));
-        steps.push(Arc::new(Unseal));
-    }
-    Ok(steps)
 }
 
 async fn open_dead_letters(queue: &QueueClient, chosen: Option<&str>) -> Result<Destination> {

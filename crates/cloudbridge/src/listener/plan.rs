@@ -10,7 +10,6 @@ use super::options::Parts;
 use super::{
     AckMode, AckOrdering, BackPressureMode, FifoBatchGrouping, ListenerSettings, OnExhausted,
 };
-use crate::babel::UnknownUrnStrategy;
 use crate::config::{Messaging, Written};
 use crate::{Error, ErrorKind, Result};
 
@@ -71,7 +70,6 @@ pub(super) struct RetryPlan {
     pub(super) holds: bool,
     /// A retry can be left to the broker, which keeps the count.
     pub(super) by_release: bool,
-    pub(super) of_unknown_urns: bool,
 }
 
 /// All that a plan is made from. `settings` includes the defaults.
@@ -309,15 +307,7 @@ impl RetryPlan {
 
         let broker_can = has_counts && !limits.max_release_delay.is_zero();
         let by_release = broker_can && !ordered && max_attempts <= broker_limit;
-        let of_unknown_urns = settings.on_unknown_urn != Some(UnknownUrnStrategy::DeadLetter);
-        Ok(Self {
-            max_attempts,
-            max_deliveries,
-            shared_deliveries,
-            holds,
-            by_release,
-            of_unknown_urns,
-        })
+        Ok(Self { max_attempts, max_deliveries, shared_deliveries, holds, by_release })
     }
 }
 

@@ -7,7 +7,8 @@ use crate::{BoxError, Error, ErrorKind, Result, headers};
 /// A handler's argument that records its message inside the handler's own SQL transaction, so that
 /// what the transaction does takes effect exactly once.
 ///
-/// The key is an envelope's `meta.id`, or the id that an outbox gave a plain message.
+/// The key is an envelope's `meta.id`, a stream record's id, or the id that an outbox gave a plain
+/// message.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Inbox {
@@ -21,6 +22,7 @@ impl FromDelivery for Inbox {
     fn from_delivery(delivery: &Delivery) -> Result<Self, BoxError> {
         let key = match delivery.envelope() {
             Some(envelope) => envelope.id(),
+            None if delivery.record_id().is_some() => Some(delivery.id()),
             None => delivery.message().header(headers::MESSAGE_ID),
         };
         let (scope, key) = (delivery.call().context.scope.clone(), key.map(str::to_owned));

@@ -9,11 +9,12 @@ use cloudbridge_core::queue::{Queue, QueueSpec, SubscribeOptions, Subscription};
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
-use super::sender::Sender;
+use super::outlet::QueueOutlet;
 use crate::babel::binding;
 use crate::cloud::Link;
 use crate::config::{MissingQueue, QueueSettings};
 use crate::guard::{self, lock};
+use crate::sender::Sender;
 use crate::{Error, ErrorKind, Message, Result, SendOptions};
 
 /// An idle subscription can expire, so a topic is checked again after this long.
@@ -33,7 +34,7 @@ pub(crate) struct Endpoint {
 
 pub(crate) struct Open {
     pub(crate) driver: Arc<dyn Queue>,
-    pub(super) sender: Sender,
+    pub(super) sender: Sender<QueueOutlet>,
 }
 
 impl Open {
@@ -176,7 +177,10 @@ impl Endpoint {
                            create an ordered queue and move the messages there, or remove `ordered`";
             return Err(Error::new(ErrorKind::Unsupported, problem));
         }
-        Ok(Arc::new(Open { sender: Sender::new(driver.clone(), self.link.clone()), driver }))
+        Ok(Arc::new(Open {
+            sender: Sender::new(QueueOutlet(driver.clone()), self.link.clone()),
+            driver,
+        }))
     }
 
     /// On a queue of envelopes a body that is sent as it is must be one, and gets its headers.

@@ -6,9 +6,9 @@ pub(crate) mod claim_check;
 mod dead_letters;
 mod endpoint;
 mod outgoing;
+mod outlet;
 mod peek;
 mod redrive;
-mod sender;
 mod transaction;
 mod transfer;
 
@@ -126,7 +126,7 @@ impl QueueClient {
             return refusals.into_iter().map(Err).collect();
         }
         let sent =
-            async { Ok(self.open_for(drafts).await?.sender.send(&self.cloud, drafts).await) };
+            async { Ok(outlet::send(&*self.open_for(drafts).await?, &self.cloud, drafts).await) };
         guard::per_entry(drafts.len(), sent.await)
     }
 

@@ -10,6 +10,7 @@ use cloudbridge_core::queue::{
     SubscribeOptions, Subscriber, Subscription,
 };
 use cloudbridge_core::secret::SecretDriver;
+use cloudbridge_core::stream::StreamDriver;
 use cloudbridge_core::{Connection, Cursor, Page, Provider};
 use tokio::time::Instant;
 
@@ -50,6 +51,11 @@ pub trait Faults: Send + Sync + 'static {
         batch: Vec<Settlement>,
     ) -> Result<Vec<Result<Option<Instant>>>> {
         real.settle(batch).await
+    }
+
+    /// The stream service to use in place of the real one.
+    fn streams(&self, real: Arc<dyn StreamDriver>) -> Arc<dyn StreamDriver> {
+        real
     }
 
     /// The key-value table to use in place of the real one.
@@ -122,6 +128,10 @@ impl Connection for Faulty<RealConnection> {
 
     async fn queues(&self) -> Result<Arc<dyn QueueDriver>> {
         Ok(self.around(RealDriver(self.real.0.queues().await?)))
+    }
+
+    async fn streams(&self) -> Result<Arc<dyn StreamDriver>> {
+        Ok(self.faults.streams(self.real.0.streams().await?))
     }
 
     async fn kv(&self, spec: &KvSpec) -> Result<Arc<dyn KvDriver>> {

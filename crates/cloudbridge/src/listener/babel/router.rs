@@ -59,6 +59,8 @@ impl Router {
         let is_first = self.routes.len() + usize::from(self.fallback.is_some()) == 1;
         // In manual mode, a route that cannot acknowledge would fail every message.
         self.needs.settles = needs.settles && (is_first || self.needs.settles);
+        self.needs.checkpoints |= needs.checkpoints;
+        self.needs.of_record = self.needs.of_record.or(needs.of_record);
         self.needs.blocks |= needs.blocks;
         self.needs.states.extend(needs.states);
         self.needs.mistake = self.needs.mistake.or(needs.mistake);

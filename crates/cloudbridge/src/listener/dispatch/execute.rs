@@ -72,8 +72,11 @@ async fn run_once(members: &mut [Work], slot: Slot) {
             ),
         }
     };
+    let park = |delivery: &Delivery| {
+        pipeline.ledger().write(|book| book.restage(delivery.held().key, Stage::Parked));
+    };
     // Together, because a handler can settle by hand and go on.
-    join(attempt(&pipeline, &deliveries, slot), conclusions).await;
+    join(attempt(&pipeline.runner, &deliveries, slot, park), conclusions).await;
 }
 
 async fn wait_to_run(members: &mut Vec<Work>) -> Option<Slot> {

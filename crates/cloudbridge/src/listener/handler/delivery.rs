@@ -13,7 +13,9 @@ use crate::babel::{Envelope, Secrets};
 use crate::guard::lock;
 use crate::listener::idempotency::Keeper;
 use crate::listener::ledger::Held;
+use crate::listener::stream::Origin;
 use crate::listener::{Failure, Next};
+use crate::stream::RecordId;
 use crate::{CancellationToken, Cloud, Message};
 
 pub(crate) type States = HashMap<TypeId, Arc<dyn Any + Send + Sync>>;
@@ -146,13 +148,18 @@ impl Delivery {
         &self.held().id
     }
 
+    /// On a stream, the record's shard and position. Its partition key is the message's group.
+    pub fn record_id(&self) -> Option<&RecordId> {
+        Origin::of(self).map(|origin| &origin.id)
+    }
+
     /// The number of this attempt, from 1. Where the broker counts deliveries, those that a crash
     /// cut short count too.
     pub fn attempt(&self) -> u32 {
         self.attempt.number
     }
 
-    /// The logical name of the queue.
+    /// The logical name of the queue or stream.
     pub fn queue(&self) -> &str {
         &self.call().context.queue
     }

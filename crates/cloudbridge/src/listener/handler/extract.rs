@@ -34,6 +34,9 @@ pub struct Needs {
     pub(crate) batches: bool,
     pub(crate) blocks: bool,
     pub(crate) envelopes: bool,
+    /// An argument that only a stream's record has.
+    pub(crate) of_record: Option<&'static str>,
+    pub(crate) checkpoints: bool,
     /// The URNs that it handles, if not all.
     pub(crate) urns: Option<BTreeSet<String>>,
     /// What is wrong with the handler itself.

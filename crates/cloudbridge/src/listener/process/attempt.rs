@@ -1,33 +1,49 @@
 //! Runs the handler once, and sees that each of its deliveries gets a verdict.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use cloudbridge_core::clock;
 use futures_util::future::{join_all, select_all};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::chain::GRACE;
-use super::gather;
-use crate::listener::dispatch::Slot;
+use super::chain::{Chain, GRACE};
+use super::gather::{self, Order};
 use crate::listener::handler::Verdict;
-use crate::listener::ledger::Stage;
-use crate::listener::pipeline::Pipeline;
-use crate::listener::{Ack, AckMode, Delivery, Failure, FailureKind};
+use crate::listener::{Ack, Delivery, Failure, FailureKind};
 
-/// The deliveries share one call, and are several only for a batch handler.
-pub(in crate::listener) async fn attempt(pipeline: &Pipeline, deliveries: &[Delivery], slot: Slot) {
+/// How a listener's handler is run.
+pub(in crate::listener) struct Runner {
+    pub(in crate::listener) chain: Arc<Chain>,
+    /// Set for a batch handler.
+    pub(in crate::listener) batch: Option<Order>,
+    pub(in crate::listener) timeout: Option<Duration>,
+    /// Returning `Ok` does not acknowledge.
+    pub(in crate::listener) is_manual: bool,
+}
+
+/// The deliveries share one call, and are several only for a batch handler. `slot` is dropped when
+/// the handler has ended, and `on_wait` is told of each delivery that then waits for its `Ack`.
+pub(in crate::listener) async fn attempt(
+    runner: &Runner,
+    deliveries: &[Delivery],
+    slot: impl Send,
+    on_wait: impl Fn(&Delivery) + Sync,
+) {
     let Some(first) = deliveries.first() else { return };
-    let (plan, call) = (pipeline.plan(), first.call());
+    let call = first.call();
     // Held so that an `Ack` that a failing handler drops does not hide the handler's error.
     let handles: Vec<Ack> = deliveries.iter().map(Delivery::ack_handle).collect();
-    let deadline = plan.handler_timeout.map(clock::after);
+    let deadline = runner.timeout.map(clock::after);
 
     let chains = async {
-        match plan.intake.batch {
-            None => vec![pipeline.chain.run(first.clone(), None).await],
-            Some(_) => Box::pin(gather::run(&pipeline.chain, deliveries, plan.ordered)).await,
+        match runner.batch {
+            None => vec![runner.chain.run(first.clone(), None).await],
+            Some(order) => Box::pin(gather::run(&runner.chain, deliveries, order)).await,
         }
     };
     let overdue = async {
-        let why = call.interrupt(Box::pin(interruption(pipeline, deliveries, deadline)).await);
+        let why = call.interrupt(Box::pin(interruption(runner, deliveries, deadline)).await);
         // The handler has one period of grace, and the interceptors another to see its failure.
         Box::pin(sleep(GRACE * 2)).await;
         vec![Err(why.clone()); deliveries.len()]
@@ -42,7 +58,7 @@ pub(in crate::listener) async fn attempt(pipeline: &Pipeline, deliveries: &[Deli
     let called_off = call.interruption().is_some_and(|why| why.kind() == FailureKind::Cancelled);
     let verdict = |result: Result<(), Failure>| match result {
         _ if called_off => Some(Verdict::GiveBack { counts: true }),
-        Ok(()) if plan.acks.mode == AckMode::Manual => None,
+        Ok(()) if runner.is_manual => None,
         Ok(()) => Some(Verdict::Success),
         Err(failure) => Some(Verdict::Failure(failure)),
     };
@@ -59,8 +75,12 @@ pub(in crate::listener) async fn attempt(pipeline: &Pipeline, deliveries: &[Deli
     drop(handles);
 
     if has_claims || deliveries.iter().any(|delivery| !delivery.verdict().initialized()) {
+        let on_wait = &on_wait;
         let waits = deliveries.iter().map(|delivery| async move {
-            await_manual_ack(pipeline, delivery, deadline).await;
+            if !delivery.verdict().initialized() {
+                on_wait(delivery);
+                await_manual_ack(runner, delivery, deadline).await;
+            }
             end_claim(delivery, None).await;
         });
         Box::pin(join_all(waits)).await;
@@ -75,15 +95,11 @@ async fn end_claim(delivery: &Delivery, coming: Option<Verdict>) {
     }
 }
 
-async fn await_manual_ack(pipeline: &Pipeline, delivery: &Delivery, deadline: Option<Instant>) {
-    if delivery.verdict().initialized() {
-        return;
-    }
-    pipeline.ledger().write(|book| book.restage(delivery.held().key, Stage::Parked));
+async fn await_manual_ack(runner: &Runner, delivery: &Delivery, deadline: Option<Instant>) {
     tokio::select! {
         biased;
         _ = delivery.verdict().wait() => {}
-        why = interruption(pipeline, std::slice::from_ref(delivery), deadline) => {
+        why = interruption(runner, std::slice::from_ref(delivery), deadline) => {
             delivery.call().interrupt(why.clone());
             delivery.decide(match why.kind() {
                 FailureKind::Cancelled => Verdict::GiveBack { counts: true },
@@ -94,7 +110,7 @@ async fn await_manual_ack(pipeline: &Pipeline, delivery: &Delivery, deadline: Op
 }
 
 async fn interruption(
-    pipeline: &Pipeline,
+    runner: &Runner,
     deliveries: &[Delivery],
     deadline: Option<Instant>,
 ) -> Failure {
@@ -105,7 +121,7 @@ async fn interruption(
             Failure::new(FailureKind::Cancelled, "the lease was lost, or the time to shut down ran out")
         }
         Some(()) = async { sleep_until(deadline?).await; Some(()) } => {
-            let limit = humantime::format_duration(pipeline.plan().handler_timeout.unwrap_or_default());
+            let limit = humantime::format_duration(runner.timeout.unwrap_or_default());
             Failure::new(FailureKind::Timeout, format!("the handler took longer than {limit}"))
         }
     }

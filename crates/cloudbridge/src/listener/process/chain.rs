@@ -7,9 +7,11 @@ use std::time::Duration;
 use futures_util::future::{BoxFuture, FutureExt};
 
 use super::gather::Seat;
-use crate::listener::handler::{Call, Erased, Running, Shape};
+use crate::listener::babel::{Gate, Unseal};
+use crate::listener::handler::{Call, Context, Erased, Running, Shape};
 use crate::listener::options::Parts;
-use crate::listener::{Delivery, Failure, FailureKind};
+use crate::listener::plan::time;
+use crate::listener::{Delivery, Failure, FailureKind, ListenerSettings};
 use crate::queue::claim_check;
 use crate::{BoxError, ErrorKind, Message, async_trait, guard};
 
@@ -47,16 +49,31 @@ pub(crate) struct Chain {
 }
 
 impl Chain {
-    /// `inner` are the engine's own steps, which come last.
-    pub(in crate::listener) fn new(
+    pub(in crate::listener) async fn open(
+        context: &Context,
+        settings: &ListenerSettings,
         parts: &Parts,
-        inner: &[Arc<dyn Interceptor>],
-        handler: Arc<Erased>,
-    ) -> Arc<Self> {
+        handler: &Arc<Erased>,
+        keeps_poison: bool,
+    ) -> crate::Result<Arc<Self>> {
         // These act on the way out, so the first registered must be the innermost.
         let outward = parts.after_hooks.iter().rev().chain(parts.error_handlers.iter().rev());
-        let interceptors = parts.interceptors.iter().chain(outward).chain(inner).cloned().collect();
-        Arc::new(Self { interceptors, handler })
+        let mut interceptors: Vec<_> = parts.interceptors.iter().chain(outward).cloned().collect();
+
+        // The engine's own steps come last.
+        if context.has_envelopes {
+            context.cloud.layers().check(handler.needs.urns.as_ref())?;
+            let strategy = settings.on_unknown_urn.unwrap_or_default();
+            let (release_delay, handler) = (time(settings.unknown_urn_delay), handler.clone());
+            interceptors.push(Arc::new(Gate { handler, strategy, release_delay, keeps_poison }));
+        }
+        if let Some(idempotency) = parts.idempotency.clone() {
+            interceptors.push(Arc::new(idempotency.open(context).await?));
+        }
+        if context.has_envelopes {
+            interceptors.push(Arc::new(Unseal));
+        }
+        Ok(Arc::new(Self { interceptors, handler: handler.clone() }))
     }
 
     /// `seat` is the delivery's place in its batch.

@@ -15,6 +15,14 @@ use crate::listener::{Delivery, Failure, FailureKind};
 /// An interceptor may let only a few members through at a time, so the others might never come.
 const PATIENCE: Duration = Duration::from_millis(50);
 
+/// Which members of a batch must not reach the handler after one before them has failed.
+#[derive(Clone, Copy)]
+pub(in crate::listener) enum Order {
+    None,
+    ByGroup,
+    Whole,
+}
+
 #[derive(Clone)]
 pub(super) struct Seat {
     index: usize,
@@ -47,7 +55,7 @@ impl Seat {
 pub(super) async fn run(
     chain: &Arc<Chain>,
     deliveries: &[Delivery],
-    ordered: bool,
+    order: Order,
 ) -> Vec<Result<(), Failure>> {
     let (events, arrivals) = mpsc::unbounded_channel();
     let members = join_all(deliveries.iter().enumerate().map(|(index, delivery)| {
@@ -61,7 +69,7 @@ pub(super) async fn run(
     let table = Table {
         chain,
         deliveries,
-        ordered,
+        order,
         members: deliveries.iter().map(|_| Member::Away).collect(),
     };
     tokio::select! {
@@ -74,21 +82,29 @@ pub(super) async fn run(
 struct Table<'a> {
     chain: &'a Chain,
     deliveries: &'a [Delivery],
-    ordered: bool,
+    order: Order,
     members: Vec<Member>,
 }
 
 impl Table<'_> {
     async fn serve<T>(mut self, mut arrivals: mpsc::UnboundedReceiver<(usize, Member)>) -> T {
-        while let Some((index, state)) = arrivals.recv().await {
-            self.members[index] = state;
-            while self.members.iter().rev().any(|member| matches!(member, Member::Away))
-                && let Ok(Some((index, state))) =
-                    tokio::time::timeout(PATIENCE, arrivals.recv()).await
-            {
-                self.members[index] = state;
+        // Counted, because a batch from a stream can have thousands of members.
+        let (mut away, mut is_anyone_here) = (self.members.len(), false);
+        loop {
+            let arrival = match is_anyone_here {
+                false => arrivals.recv().await,
+                true if away == 0 => None,
+                true => tokio::time::timeout(PATIENCE, arrivals.recv()).await.ok().flatten(),
+            };
+            match arrival {
+                Some((index, state)) => {
+                    is_anyone_here |= matches!(state, Member::Here(..));
+                    let before = std::mem::replace(&mut self.members[index], state);
+                    away -= usize::from(matches!(before, Member::Away));
+                }
+                None if std::mem::take(&mut is_anyone_here) => self.call_handler().await,
+                None => break,
             }
-            self.call_handler().await;
         }
         std::future::pending().await
     }
@@ -99,7 +115,11 @@ impl Table<'_> {
         let mut stalled_groups = HashSet::new();
         for (index, (member, original)) in self.members.iter_mut().zip(self.deliveries).enumerate()
         {
-            let group = original.message().group().filter(|_| self.ordered);
+            let group = match self.order {
+                Order::None => None,
+                Order::ByGroup => original.message().group(),
+                Order::Whole => Some(""),
+            };
             let has_failed = original
                 .verdict()
                 .get()

@@ -7,9 +7,10 @@ mod hooks;
 mod outcome;
 mod tower;
 
-pub(super) use self::attempt::attempt;
+pub(super) use self::attempt::{Runner, attempt};
 pub(super) use self::chain::Chain;
 pub use self::chain::{Interceptor, Next};
+pub(super) use self::gather::Order;
 pub(super) use self::hooks::{After, Before, ErrorHandler};
 pub(super) use self::outcome::{Fate, conclude, exhaust};
 pub use self::tower::HandlerService;

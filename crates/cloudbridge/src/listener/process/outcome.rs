@@ -10,15 +10,9 @@ use crate::listener::dead_letter::Destination;
 use crate::listener::dispatch::park;
 use crate::listener::handler::{Context, Verdict};
 use crate::listener::ledger::Trouble;
-use crate::listener::{DeadLetter, DeadLetterPublisher, Delivery, Failure, FailureKind, Work};
+use crate::listener::retry::{REST, shown};
+use crate::listener::{DeadLetter, DeadLetterPublisher, Delivery, Failure, Work};
 use crate::queue::claim_check;
-use crate::{Error, ErrorKind, guard};
-
-/// Where a policy gives no wait, or one that would spin, for a message that never stops retrying.
-const LEAST_ENDLESS_BACKOFF: Duration = Duration::from_secs(1);
-/// Keeps a handler that gives every message back from spinning.
-const REST: Duration = Duration::from_millis(100);
-const MAX_PUBLISH_BACKOFF: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::listener) enum Fate {
@@ -91,24 +85,10 @@ async fn fail(work: &mut Work, attempt: u32, failure: &Failure) -> Fate {
         return work.give_back(None);
     }
 
-    let backoff = || {
-        guard::catch_sync(|| pipeline.retry_policy.backoff(attempt, failure)).unwrap_or_else(
-            |panic| {
-                tracing::error!(listener, queue, id, panic, "the retry policy panicked");
-                Some(LEAST_ENDLESS_BACKOFF)
-            },
-        )
-    };
-    let has_attempts = attempt < plan.retries.max_attempts
-        && !matches!(pipeline.dead_letters, Destination::Nowhere);
-    if has_attempts
-        && !failure.skips_retries()
-        && (kind != FailureKind::UnknownUrn || plan.retries.of_unknown_urns)
-        && let Some(wait) = backoff()
+    if !matches!(pipeline.dead_letters, Destination::Nowhere)
+        && let Some(wait) = pipeline.retries.wait(attempt, failure)
     {
-        let retry_in = humantime::format_duration(Duration::from_millis(
-            wait.min(clock::FOREVER).as_millis() as u64,
-        ));
+        let retry_in = shown(wait);
         tracing::warn!(listener, queue, id, attempt, %kind, error, %retry_in, "an attempt failed");
         work.due = Some(clock::after(wait));
         let broker_waits =
@@ -121,13 +101,7 @@ async fn fail(work: &mut Work, attempt: u32, failure: &Failure) -> Fate {
     }
 
     if plan.retries.holds || matches!(pipeline.dead_letters, Destination::LeftToBroker) {
-        // The wait stops growing, so that a mended message does not sit for days.
-        let last_wait = guard::catch_sync(|| {
-            pipeline.retry_policy.backoff(attempt.min(plan.retries.max_attempts), failure)
-        });
-        work.due = Some(clock::after(
-            last_wait.ok().flatten().unwrap_or_default().max(LEAST_ENDLESS_BACKOFF),
-        ));
+        work.due = Some(clock::after(pipeline.retries.endless_wait(attempt, failure)));
     }
     if plan.retries.holds {
         let group = work.message().group();
@@ -211,33 +185,15 @@ async fn publish(
     letter: &DeadLetter,
 ) -> bool {
     let pipeline = work.pipeline.clone();
-    let Context { listener, queue, .. } = pipeline.context();
-    // Room for the tries that a send makes by itself.
-    let limit = pipeline.plan().call_timeout.saturating_mul(4);
     let mut failures = 0_u32;
     loop {
-        let published = guard::call(limit, async {
-            publisher.publish(letter).await.map_err(|cause| {
-                Error::new(ErrorKind::Other, "it was not taken").with_source(cause)
-            })
-        });
-        let Err(error) = published.await else {
+        let Err(error) = letter.publish_to(publisher, pipeline.context()).await else {
             work.report(None);
             return true;
         };
-        tracing::error!(
-            listener,
-            queue,
-            id = letter.id(),
-            "cannot dead-letter a message, and will try again: {error:#}"
-        );
         failures = failures.saturating_add(1);
         work.report(Some(Trouble::DeadLetter(format!("{error:#}"))));
-        work.due = Some(clock::after(guard::backoff(
-            LEAST_ENDLESS_BACKOFF,
-            MAX_PUBLISH_BACKOFF,
-            failures,
-        )));
+        work.due = Some(clock::after(DeadLetter::backoff(failures)));
         if !park(std::slice::from_mut(work)).await {
             return false;
         }

@@ -1,6 +1,8 @@
 //! What the drivers share whose queues are CloudBridge's own design, laid out in a general store:
 //! memory, SQLite, PostgreSQL and Redis. With this they have the same limits and the same words.
 
+pub mod shards;
+
 use std::any::Any;
 use std::convert::Infallible;
 use std::time::Duration;

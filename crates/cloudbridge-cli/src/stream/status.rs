@@ -1,0 +1,74 @@
+//! `cloudbridge stream status`.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use cloudbridge::StreamClient;
+use cloudbridge::stream::{Shard, ShardStatus};
+use serde_json::{Value, json};
+
+use crate::console::{Console, printable};
+
+const NOTHING: &str = "-";
+
+pub(super) async fn show(
+    stream: &StreamClient,
+    group: Option<String>,
+    console: Console,
+) -> Result<()> {
+    let shards = stream.shards().await?;
+    let groups = match group {
+        Some(group) => vec![group],
+        None => stream.group_names().await?,
+    };
+    let mut rows = Vec::new();
+    if groups.is_empty() {
+        tracing::info!("no group has read {:?}", stream.name());
+        rows.extend(shards.iter().map(|shard| row(shard, None)));
+    }
+    for group in &groups {
+        let statuses = stream.group(group).status().await?;
+        rows.extend(statuses.iter().map(|status| row(&status.shard, Some((group, status)))));
+    }
+
+    let heading = ["group", "shard", "state", "owner", "lag", "checkpoint"].map(str::to_owned);
+    let all_cells = || rows.iter().map(|(cells, _)| cells).chain([&heading]);
+    let width = |at: usize| all_cells().map(|cells| cells[at].chars().count()).max().unwrap_or(0);
+    let widths: [usize; 6] = std::array::from_fn(width);
+    let line = |cells: &[String; 6]| {
+        let padded = cells.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
+        padded.collect::<String>().trim_end().to_owned()
+    };
+    if !console.json {
+        console.line(line(&heading))?;
+    }
+    rows.iter().try_for_each(|(cells, json)| console.data(line(cells), json.clone()))
+}
+
+fn row(shard: &Shard, read_by: Option<(&str, &ShardStatus)>) -> ([String; 6], Value) {
+    let (group, status) = read_by.unzip();
+    let state = match shard.end {
+        None => "open",
+        Some(_) if status.is_some_and(|status| status.is_finished) => "finished",
+        Some(_) => "closed",
+    };
+    let owner = status.and_then(|status| status.owner.as_deref());
+    let checkpoint = status.and_then(|status| Some(status.checkpoint.as_ref()?.to_string()));
+    // At least 1, so that 0 always means that nothing is left.
+    let millis = status.map(|status| status.lag.map_or(0, |lag| lag.as_millis().max(1) as u64));
+    let lag = millis.map(|millis| {
+        let rounded = if millis < 1000 { millis } else { millis / 1000 * 1000 };
+        humantime::format_duration(Duration::from_millis(rounded)).to_string()
+    });
+    let cells = [group, Some(&shard.id), Some(state), owner, lag.as_deref(), checkpoint.as_deref()];
+    let json = json!({
+        "group": group,
+        "shard": shard.id,
+        "parents": shard.parents,
+        "state": state,
+        "owner": owner,
+        "checkpoint": checkpoint,
+        "lag_ms": millis,
+    });
+    (cells.map(|cell| printable(cell.unwrap_or(NOTHING))), json)
+}

@@ -1,0 +1,43 @@
+//! Finds out whether a group has anything left in the shards that this instance could take.
+
+use tokio::time::Instant;
+
+use super::Consumer;
+use super::roster::Roster;
+use crate::stream::Shard;
+use crate::{Error, ErrorKind, Result};
+
+/// Whether all that was put before `since` is done. It fails if only stopped shards are not.
+pub(super) async fn is_drained(consumer: &Consumer, since: Instant) -> Result<bool> {
+    let (mut stopped, mut caught_up) = (None, Vec::new());
+    for (id, notes) in consumer.board.notes().shards.iter().filter(|(_, notes)| notes.is_owned) {
+        match &notes.hold {
+            Some(hold) => stopped = Some(Error::new(ErrorKind::Other, format!("{id}: {hold}"))),
+            None if notes.caught_up_at < Some(since) => return Ok(false),
+            None => {}
+        }
+        caught_up.push(id.clone());
+    }
+
+    let roster = consumer.group.roster().read::<Roster>().await?.unzip().0.unwrap_or_default();
+    let listing = consumer.shards.fresh().await?;
+    for shard in listing.shards.iter().filter(|shard| consumer.plan.scope.covers(&shard.id)) {
+        let is_done = match &stopped {
+            _ if roster.is_finished(shard) => true,
+            Some(_) if caught_up.contains(&shard.id) => true,
+            Some(_) if roster.unfinished_parent(shard, &listing).is_some() => true,
+            _ if shard.end.is_some() => false,
+            _ => caught_up.contains(&shard.id) || is_checkpointed(consumer, shard).await?,
+        };
+        if !is_done {
+            return Ok(false);
+        }
+    }
+    stopped.map_or(Ok(true), Err)
+}
+
+async fn is_checkpointed(consumer: &Consumer, shard: &Shard) -> Result<bool> {
+    let stored = consumer.group.load(&shard.id).await?;
+    let resume = stored.map_or(consumer.plan.start.clone(), |(checkpoint, _)| checkpoint.resume);
+    Ok(consumer.group.lag(&shard.id, resume).await?.is_none())
+}

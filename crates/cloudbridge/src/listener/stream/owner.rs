@@ -1,0 +1,175 @@
+//! Takes a shard's lease and checkpoint, and hands them back.
+
+use std::sync::Arc;
+
+use tokio::time::sleep;
+
+use super::Consumer;
+use super::board::ShardNotes;
+use super::fence::Fence;
+use super::roster::Scope;
+use super::tenure::Tenure;
+use crate::lock::{HeldLock, Lock};
+use crate::stream::{Checkpoint, Position, Sequence, Shard, StartPosition};
+use crate::{CancellationToken, Error, ErrorKind, Result, guard};
+
+/// Runs until the shard is finished, which gives its end, or until `handover` is cancelled.
+pub(super) async fn run(
+    consumer: &Arc<Consumer>,
+    id: &str,
+    handover: &CancellationToken,
+) -> Option<Sequence> {
+    let Consumer { plan, board, context, .. } = &**consumer;
+    board.notes().shards.insert(id.to_owned(), ShardNotes::default());
+    let mut lock = consumer.group.lock(id).owner(&consumer.name).lease_duration(plan.lease);
+    let (mut end, mut failures) = (None, 0);
+    while end.is_none() && !handover.is_cancelled() {
+        let turn = match lock.try_acquire().await {
+            Ok(Some(held)) => own(consumer, id, (&mut lock, held), handover).await,
+            other => other.map(|_| None),
+        };
+        failures = if turn.is_ok() { 0 } else { failures + 1 };
+        let problem = turn.as_ref().err().map(|error| format!("{error:#}"));
+        if let Some(problem) = &problem {
+            tracing::error!(listener = context.listener, shard = id, "{problem}");
+        }
+        board.note(id, |notes, _| *notes = ShardNotes { problem, ..ShardNotes::default() });
+        end = turn.unwrap_or_default();
+        if end.is_none() {
+            let wait = guard::backoff(plan.refresh, plan.lease / 6, failures);
+            handover.run_until_cancelled(sleep(wait)).await;
+        }
+    }
+    board.notes().shards.remove(id);
+    end
+}
+
+async fn own(
+    consumer: &Arc<Consumer>,
+    id: &str,
+    (lock, held): (&mut Lock, HeldLock),
+    handover: &CancellationToken,
+) -> Result<Option<Sequence>> {
+    let listener = &consumer.context.listener;
+    let outcome = async {
+        let fence = match claim(consumer, id, lock, &held).await? {
+            Claim::Made(fence) => Arc::new(fence),
+            Claim::Finished(end) => return Ok(Some(end)),
+            Claim::Outranked => return Ok(None),
+        };
+        let (token, from) = (held.token(), fence.resume());
+        tracing::info!(listener, shard = id, token, %from, "took the shard");
+        consumer.board.note(id, |notes, _| (notes.is_owned, notes.problem) = (true, None));
+        let end = Tenure::new(consumer, fence, handover).run(&held).await;
+        match end {
+            Some(_) => tracing::info!(listener, shard = id, "finished the shard"),
+            None if held.is_held() => tracing::info!(listener, shard = id, "handed the shard over"),
+            None => {
+                consumer.board.note(id, |_, totals| totals.lost_leases += 1);
+                tracing::warn!(
+                    listener,
+                    shard = id,
+                    "the shard's lease is lost, so records since its checkpoint will be repeated"
+                );
+            }
+        }
+        Ok(end)
+    };
+    let outcome = outcome.await;
+    consumer.board.note(id, |notes, _| notes.is_owned = false);
+    // A failure is logged, and only makes the next owner wait.
+    held.release().await.ok();
+    outcome
+}
+
+enum Claim {
+    Made(Fence),
+    Finished(Sequence),
+    /// The checkpoint has a later token than ours.
+    Outranked,
+}
+
+/// Writes our token into the checkpoint, after which no former owner can write there.
+async fn claim(consumer: &Consumer, id: &str, lock: &mut Lock, held: &HeldLock) -> Result<Claim> {
+    while held.is_held() {
+        let (stored, version) = consumer.group.load(id).await?.unzip();
+        let mut listing = consumer.shards.current();
+        let is_in_doubt = |stored: &Checkpoint| {
+            stored.end.is_some() && !listing.get(id).is_some_and(|shard| stored.finishes(shard))
+        };
+        if stored.as_ref().is_some_and(is_in_doubt) {
+            listing = consumer.shards.fresh().await?;
+        }
+        let gone = || Error::new(ErrorKind::NotFound, "the shard is no longer listed");
+        let shard = listing.get(id).ok_or_else(gone)?;
+
+        let token = held.token();
+        let checkpoint = match stored {
+            Some(stored) if stored.finishes(shard) => stored,
+            Some(stored) if stored.token >= token => {
+                lock.exceed(stored.token);
+                break;
+            }
+            Some(Checkpoint { resume, end: None, .. }) => Checkpoint { token, resume, end: None },
+            // The stream has been created anew since this shard was finished.
+            Some(_) => Checkpoint { token, resume: StartPosition::Earliest, end: None },
+            None => first_checkpoint(consumer, shard, token).await?,
+        };
+        let saved = match checkpoint.token == token {
+            true => consumer.group.save(id, &checkpoint, version).await?,
+            false => version,
+        };
+        match (saved, checkpoint.end.clone()) {
+            (None, _) => {}
+            (Some(_), Some(end)) => return Ok(Claim::Finished(end)),
+            (Some(version), None) => {
+                let (group, validity) = (consumer.group.clone(), held.validity().clone());
+                return Ok(Claim::Made(Fence::new(group, id, validity, (checkpoint, version))));
+            }
+        }
+    }
+    Ok(Claim::Outranked)
+}
+
+async fn first_checkpoint(consumer: &Consumer, shard: &Shard, token: u64) -> Result<Checkpoint> {
+    let Consumer { plan, group, stream, .. } = consumer;
+    if let Some(table) = &plan.spring_table {
+        let (link, key) = (&group.stream.endpoint.link, group.key(&shard.id));
+        if let Some(last) = link.call(stream.driver.spring_checkpoint(table, &key)).await? {
+            // The binder marks a finished shard with its ending number.
+            let end = shard.end.clone().filter(|end| last >= *end);
+            let resume = StartPosition::After(Position::new(last, None));
+            return Ok(Checkpoint { token, resume, end });
+        }
+    }
+    Ok(Checkpoint { token, resume: first_start(consumer, shard).await?, end: None })
+}
+
+/// Once the group has read a parent's records, it must not miss any of the child's.
+async fn first_start(consumer: &Consumer, shard: &Shard) -> Result<StartPosition> {
+    let (mut start, listing) = (consumer.plan.start.clone(), consumer.shards.current());
+    if matches!(consumer.plan.scope, Scope::Shard(_)) {
+        return Ok(start);
+    }
+    let mut has_read_a_parent = false;
+    for parent in &shard.parents {
+        let stored = consumer.group.load(parent).await?.unzip().0;
+        let is_wanted = stored.is_some() || start == StartPosition::Earliest;
+        if listing.get(parent).is_none()
+            && is_wanted
+            && stored.as_ref().is_none_or(|it| it.end.is_none())
+        {
+            tracing::warn!(
+                listener = consumer.context.listener,
+                shard = shard.id,
+                parent,
+                "a parent shard aged out before this group had drained it, so records may be lost"
+            );
+        }
+        match stored.map(|stored| stored.resume) {
+            Some(since @ StartPosition::Since(_)) => start = since,
+            resume => has_read_a_parent |= resume.is_some(),
+        }
+    }
+    Ok(if has_read_a_parent { StartPosition::Earliest } else { start })
+}

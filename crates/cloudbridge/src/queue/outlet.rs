@@ -1,0 +1,48 @@
+//! A queue as the place where messages are sent.
+
+use std::sync::Arc;
+
+use cloudbridge_core::queue::{Outgoing, Queue};
+
+use super::outgoing::Draft;
+use super::{Open, claim_check};
+use crate::sender::{Outlet, Rules};
+use crate::{Cloud, Result};
+
+pub(super) struct QueueOutlet(pub(super) Arc<dyn Queue>);
+
+impl Outlet for QueueOutlet {
+    type Item = Outgoing;
+    type Id = String;
+
+    fn rules(&self) -> Rules {
+        let limits = &self.0.capabilities().limits;
+        Rules {
+            max_batch: limits.max_send_batch,
+            max_bytes: limits.max_send_bytes,
+            parallel: limits.parallel_sends,
+            tries: 3,
+        }
+    }
+
+    fn size(&self, item: &Outgoing) -> usize {
+        self.0.capabilities().limits.size_of(&item.message).max(item.message.size())
+    }
+
+    fn group(item: &Outgoing) -> Option<&str> {
+        item.message.group()
+    }
+
+    async fn carry(&self, batch: Vec<Outgoing>) -> Result<Vec<Result<String>>> {
+        self.0.send(batch).await
+    }
+}
+
+pub(super) async fn send(open: &Open, cloud: &Cloud, drafts: &[Draft]) -> Vec<Result<String>> {
+    let capabilities = open.capabilities();
+    let mut sending = open.sender.begin(capabilities.ordering.is_supported() && drafts.len() > 1);
+    for draft in drafts {
+        sending.add(draft.group(), claim_check::prepare(cloud, draft, capabilities)).await;
+    }
+    sending.finish().await
+}

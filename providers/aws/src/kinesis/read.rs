@@ -1,0 +1,91 @@
+//! Reads a shard, with an iterator as the cursor.
+
+use std::time::Duration;
+
+use aws_sdk_kinesis::config::retry::RetryConfig;
+use aws_sdk_kinesis::operation::get_records::{GetRecordsError, GetRecordsOutput};
+use aws_sdk_kinesis::types::ShardIteratorType;
+use cloudbridge_core::stream::{NewRecord, Position, Read, Record, Records, StartPosition};
+use cloudbridge_core::{Cursor, Error, ErrorKind, Result, clock};
+
+use super::{KinesisStream, aggregate, sequence};
+use crate::error::from_sdk;
+
+pub(super) async fn read(stream: &KinesisStream, read: Read) -> Result<Records> {
+    let get = |iterator: &str| {
+        let request = stream.service.client.get_records().shard_iterator(iterator);
+        // The SDK would repeat a throttled read sooner than a shard's limits allow.
+        let once = aws_sdk_kinesis::Config::builder().retry_config(RetryConfig::disabled());
+        let request = request.limit(read.max.try_into().unwrap_or(i32::MAX));
+        request.customize().config_override(once).send()
+    };
+    if let Some(cursor) = &read.cursor {
+        match get(cursor.as_str()).await {
+            Err(error)
+                if (error.as_service_error())
+                    .is_some_and(GetRecordsError::is_expired_iterator_exception) => {}
+            answer => return page(answer.map_err(from_sdk)?, &read.start),
+        }
+    }
+
+    let position = read.start.position();
+    let (iterator, start) = match seek(stream, &read.shard, &read.start).await {
+        Err(error) if error.kind() == ErrorKind::InvalidInput && position.is_some() => {
+            tracing::debug!(read.shard, "the position is refused: {error:#}");
+            let oldest = &StartPosition::Earliest;
+            (seek(stream, &read.shard, oldest).await?, oldest)
+        }
+        iterator => (iterator?, &read.start),
+    };
+    let answer = get(&iterator).await.map_err(from_sdk)?;
+    // Reading starts at the record that was read last, so that its absence shows.
+    let is_past_it = position
+        .zip(answer.records.first())
+        .is_some_and(|(position, first)| first.sequence_number != position.sequence.as_str());
+    let mut records = page(answer, start)?;
+    records.has_gap = is_past_it || *start != read.start;
+    Ok(records)
+}
+
+async fn seek(stream: &KinesisStream, shard: &str, start: &StartPosition) -> Result<String> {
+    let request = stream.service.client.get_shard_iterator().stream_name(&stream.name);
+    let request = match (start, start.position()) {
+        (_, Some(position)) => request
+            .shard_iterator_type(ShardIteratorType::AtSequenceNumber)
+            .starting_sequence_number(position.sequence.as_str()),
+        // kinesalite never answers if the shard has no record of that time or later.
+        (StartPosition::Since(time), _) if !stream.is_emulator => {
+            request.shard_iterator_type(ShardIteratorType::AtTimestamp).timestamp((*time).into())
+        }
+        _ => request.shard_iterator_type(ShardIteratorType::TrimHorizon),
+    };
+    let answer = request.shard_id(shard).send().await.map_err(from_sdk)?;
+    let missing = || Error::new(ErrorKind::InvalidData, "the answer has no shard iterator");
+    answer.shard_iterator.ok_or_else(missing)
+}
+
+fn page(answer: GetRecordsOutput, start: &StartPosition) -> Result<Records> {
+    let mut page = Records::default();
+    let behind = answer.millis_behind_latest.unwrap_or(0).try_into().unwrap_or(0);
+    page.behind = Duration::from_millis(behind);
+    page.next = answer.next_shard_iterator.map(Cursor::new);
+    page.is_caught_up = page.next.is_none() || answer.records.is_empty() && behind == 0;
+    page.items.reserve(answer.records.len());
+    for record in answer.records {
+        // Sent as a fraction of a second, which can fall just short of its millisecond.
+        let seconds = record.approximate_arrival_timestamp.map_or(0.0, |time| time.as_secs_f64());
+        let arrived_at = clock::from_epoch_millis((seconds * 1000.0).round() as u64);
+        let number = sequence(&record.sequence_number)?;
+        let mut keep = |content, part| {
+            let record = Record::new(content, Position::new(number.clone(), part), arrived_at);
+            page.items.extend((!start.passes_over(&record)).then_some(record));
+        };
+        let key = record.partition_key.unwrap_or_default();
+        let whole = NewRecord::new(key, record.data.into_inner());
+        match aggregate::unpack(&whole.body) {
+            Some(parts) => (0..).zip(parts).for_each(|(part, content)| keep(content, Some(part))),
+            None => keep(whole, None),
+        }
+    }
+    Ok(page)
+}

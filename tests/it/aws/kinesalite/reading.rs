@@ -1,0 +1,138 @@
+use base64::prelude::{BASE64_STANDARD, Engine};
+use cloudbridge::listener::ListenerHandle;
+use cloudbridge::prelude::*;
+
+use super::{FIRST_SHARD, proxied, put, quick};
+use crate::aws::proxy::Fault;
+use crate::support::{Log, Warnings, assert_says, millis, numbers};
+use crate::testbed::{finish, soon};
+
+const EXPIRED: Fault = Fault::Refuse(400, "ExpiredIteratorException");
+
+async fn listen(
+    cloud: &Cloud,
+    stream: &StreamClient,
+    options: StreamOptions,
+    log: &Log,
+) -> ListenerHandle {
+    let listeners =
+        cloud.listeners().listen_to_stream(stream.name(), options, log.failing(|_, _| false));
+    listeners.start().await.unwrap()
+}
+
+fn sorted(log: &Log) -> Vec<String> {
+    let mut bodies = log.entries();
+    bodies.sort_by_key(|body| body.parse::<usize>().unwrap());
+    bodies
+}
+
+#[tokio::test]
+async fn an_expired_iterator_is_renewed_with_no_replay_and_no_gap() {
+    for (start, before) in [(StartPosition::Earliest, 1000), (StartPosition::Latest, 0)] {
+        let (cloud, stream, proxy) = proxied(1).await;
+        let (log, warnings) = (Log::new(), Warnings::record());
+        if start == StartPosition::Latest {
+            put(&stream, 5000..5010).await;
+        }
+        put(&stream, 0..before).await;
+        let options = quick().shard_iterator_type(start).checkpoint_mode(CheckpointMode::Periodic);
+        let running = listen(&cloud, &stream, options, &log).await;
+        soon(running.drained()).await.unwrap();
+
+        // The iterator in hand stays expired, and no new one is given until more has been put.
+        let renewal = Log::<()>::new();
+        let (asked, mut is_renewed) = (renewal.clone(), false);
+        proxy.spoil(move |call| match call.operation.as_str() {
+            "GetRecords" if !is_renewed => EXPIRED,
+            "GetShardIterator" if asked.len() == 0 => Fault::Refuse(400, "LimitExceededException"),
+            operation => {
+                is_renewed |= operation == "GetShardIterator";
+                Fault::None
+            }
+        });
+        put(&stream, before..before + 50).await;
+        renewal.note(());
+        finish(&running).await;
+        assert_eq!(sorted(&log), numbers(before + 50));
+        assert!(proxy.bodies_of("GetShardIterator").len() >= 2);
+        assert!(!warnings.text().contains("lost"), "{}", warnings.text());
+    }
+}
+
+#[tokio::test]
+async fn a_checkpoint_that_is_refused_as_too_old_resumes_at_the_oldest_record_and_warns() {
+    let (cloud, stream, proxy) = proxied(1).await;
+    let (log, warnings) = (Log::new(), Warnings::record());
+    put(&stream, 0..1).await;
+    finish(&listen(&cloud, &stream, quick(), &log).await).await;
+    put(&stream, 1..2).await;
+    proxy.spoil_next("GetShardIterator", &[Fault::Refuse(400, "InvalidArgumentException")]);
+    finish(&listen(&cloud, &stream, quick(), &log).await).await;
+    assert_eq!(log.line(), "0 0 1");
+    assert_says(warnings.text(), &["records may be lost", FIRST_SHARD]);
+}
+
+#[tokio::test]
+async fn reads_keep_to_a_shards_limits_and_outlast_throttling() {
+    let (cloud, stream, proxy) = proxied(1).await;
+    let (log, reads) = (Log::new(), Log::<()>::new());
+    stream.put("large", "0".repeat(1_000_000)).await.unwrap();
+    put(&stream, 1..4).await;
+    let (read, times) = (reads.clone(), Log::<std::time::Instant>::new());
+    let time = times.clone();
+    proxy.spoil(move |call| {
+        if call.operation != "GetRecords" {
+            return Fault::None;
+        }
+        time.note(std::time::Instant::now());
+        let is_throttled = (4..6).contains(&read.push(()));
+        if is_throttled {
+            Fault::Refuse(400, "ProvisionedThroughputExceededException")
+        } else {
+            Fault::None
+        }
+    });
+    finish(&listen(&cloud, &stream, quick().records_limit(1), &log).await).await;
+    assert_eq!(log.len(), 4);
+    let gaps = Vec::from_iter(times.entries().windows(2).map(|pair| pair[1] - pair[0]));
+    assert!(gaps[0] >= millis(475), "a megabyte takes half a second: {gaps:?}");
+    assert!(gaps.iter().all(|gap| *gap >= millis(200)), "five reads a second: {gaps:?}");
+}
+
+/// Made by Amazon's aws-kinesis-agg for Python, of the records `a:one`, `b:two` and `a:three`.
+const AGGREGATE: &str =
+    "84mawgoBYQoBYhoHCAAaA29uZRoHCAEaA3R3bxoJCAAaBXRocmVl7LQL+ttKeb2aTeDcIlFt/Q==";
+
+#[tokio::test]
+async fn an_aggregated_record_is_unpacked_and_resumed_in_its_middle() {
+    let (cloud, stream, _) = proxied(1).await;
+    let (aggregate, log) = (BASE64_STANDARD.decode(AGGREGATE).unwrap(), Log::<String>::new());
+    let mut damaged = aggregate.clone();
+    damaged[10] ^= 1;
+    let whole = stream.put("a", aggregate).await.unwrap().position;
+    stream.put("c", damaged.clone()).await.unwrap();
+
+    let start = async |fails_at: &'static [u8]| {
+        let log = log.clone();
+        let handler = move |message: Message, id: RecordId| {
+            let (key, size) = (message.group().unwrap(), message.body().len());
+            log.note(format!("{key}:{size}:{:?}", id.position.sub_sequence));
+            std::future::ready(if message.body() == fails_at {
+                Err(permanent("no"))
+            } else {
+                Ok(())
+            })
+        };
+        let options = quick().backoff(millis(60_000));
+        cloud.listeners().listen_to_stream(stream.name(), options, handler).start().await.unwrap()
+    };
+    let running = start(b"three").await;
+    soon(running.drained()).await.unwrap_err();
+    running.shutdown().await.unwrap();
+    let status = stream.group("billing").status().await.unwrap().remove(0);
+    assert_eq!(status.checkpoint.unwrap().to_string(), format!("{whole}.1"));
+    finish(&start(b"").await).await;
+    let expected =
+        format!("a:3:Some(0) b:3:Some(1) a:5:Some(2) a:5:Some(2) c:{}:None", damaged.len());
+    assert_eq!(log.line(), expected);
+}
