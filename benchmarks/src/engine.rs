@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anyhow::Result;
+use cloudbridge::listener::Health;
 use cloudbridge::prelude::*;
 
 use crate::workload::{self, CONCURRENCY, Order};
@@ -43,6 +44,7 @@ pub async fn drain(cloud: &Cloud, queue: &str, count: u64, options: ListenerOpti
     let listeners = cloud.listeners().state(sum.clone()).listen(queue, options, handler);
     let running = listeners.start().await?;
     done.cancelled().await;
-    anyhow::ensure!(running.is_healthy(), "{running:?}");
+    let is_sound = |health: &Health| health.is_healthy() || !health.held_groups.is_empty();
+    anyhow::ensure!(running.health().iter().all(is_sound), "{running:?}");
     workload::check(sum.load(Relaxed), count)
 }

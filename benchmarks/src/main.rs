@@ -3,6 +3,7 @@
 mod brokers;
 mod engine;
 mod envelope;
+mod kinesis;
 mod meter;
 mod objects;
 mod outbox;
@@ -39,6 +40,10 @@ enum Command {
     Envelope,
     #[command(hide = true)]
     EnvelopeStep(envelope::Step),
+    /// Reads a stream as a group; run it under `testbed/run with kinesalite ministack --`
+    Kinesis,
+    #[command(hide = true)]
+    KinesisStep(kinesis::Step),
     /// Moves a large object; run it under `testbed/run with seaweedfs boto3 --`
     Objects,
     #[command(hide = true)]
@@ -63,6 +68,8 @@ async fn main() -> Result<()> {
         Command::BrokerStep(step) => step.run().await,
         Command::Envelope => envelope::compare(&runner),
         Command::EnvelopeStep(step) => step.run().await,
+        Command::Kinesis => kinesis::compare(&runner),
+        Command::KinesisStep(step) => step.run().await,
         Command::Objects => objects::compare(&runner),
         Command::ObjectsStep(step) => step.run().await,
         Command::Outbox => outbox::compare(&runner),
