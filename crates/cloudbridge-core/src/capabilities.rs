@@ -52,6 +52,8 @@ pub struct Capabilities {
     pub peek: Support,
     /// Every send needs a deduplication id; the engine makes up a missing one.
     pub requires_deduplication_id: bool,
+    /// A message with no deduplication id is dropped if a recent one had the same body.
+    pub deduplicates_by_content: bool,
     /// Received messages have a delivery count.
     pub counts_deliveries: bool,
     /// The broker has no count of its own, but keeps one in an envelope's `attempts`. Only such

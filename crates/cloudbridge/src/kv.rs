@@ -162,7 +162,8 @@ impl KvClient {
     fn failed_to<'a>(&'a self, action: &'static str, key: &'a str) -> impl Fn(Error) -> Error + 'a {
         let key = &key[..key.floor_char_boundary(200)];
         move |error| {
-            error.context(format_args!("cannot {action} key {key:?} on {}", self.link.provider))
+            let what = format_args!("cannot {action} key {key:?} on {}", self.link.provider);
+            self.link.hide_secrets(error.context(what))
         }
     }
 }

@@ -114,8 +114,7 @@ impl Upload for MemoryUpload {
         Ok(String::new())
     }
 
-    async fn finish(&self, _: Vec<String>, last: Part) -> Result<String> {
-        self.part(last).await?;
+    async fn finish(&self, _: Vec<String>) -> Result<String> {
         let body = Vec::from_iter(enter(&self.parts).await.values().cloned()).concat();
         self.objects.put(&self.at, body.into(), &self.options).await
     }

@@ -22,7 +22,7 @@ pub(crate) struct RedisQueues {
 
 pub(crate) enum Located {
     Native(native::Address),
-    BabelQueue(BabelQueue),
+    BabelQueue(Box<BabelQueue>),
 }
 
 impl RedisQueues {
@@ -69,7 +69,13 @@ impl RedisQueues {
         }
         let prefix = own.key_prefix.as_deref().or(shared.key_prefix.as_deref());
         let retry_after = own.retry_after.unwrap_or(shared.retry_after);
-        Ok(Located::BabelQueue(BabelQueue::new(self.clone(), dialect, prefix, name, retry_after)))
+        Ok(Located::BabelQueue(Box::new(BabelQueue::new(
+            self.clone(),
+            dialect,
+            prefix,
+            name,
+            retry_after,
+        ))))
     }
 
     /// A hash from the key that shows a queue to exist, to its name. It has a cluster slot of its
@@ -120,7 +126,7 @@ impl QueueDriver for RedisQueues {
                 if queue.adopt().await? {
                     self.enlist(queue.marker(), &spec.destination).await?;
                 }
-                Arc::new(queue)
+                Arc::new(*queue)
             }
         })
     }

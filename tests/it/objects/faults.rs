@@ -23,6 +23,7 @@ pub(crate) enum Fault {
     Flaky,
     Denied,
     SecondPartFails,
+    ThirdPartFailsOnce,
     /// A `put` is carried out, and its answer is lost.
     AnswerLost,
     SlowParts,
@@ -50,6 +51,7 @@ impl Spoiler {
     fn enter(&self, call: &str) -> Result<()> {
         match (self.fault, call, self.calls.push(call)) {
             (Fault::Flaky, _, ..=2) | (Fault::SecondPartFails, "part-2", _) => Err(unavailable()),
+            (Fault::ThirdPartFailsOnce, "part-3", 1) => Err(unavailable()),
             (Fault::Denied, ..) => Err(Error::new(ErrorKind::Unauthorized, "denied")),
             _ => Ok(()),
         }
@@ -126,15 +128,15 @@ impl Upload for Spoilt<dyn Upload> {
         self.1.part(part).await
     }
 
-    async fn finish(&self, receipts: Vec<String>, last: Part) -> Result<String> {
+    async fn finish(&self, receipts: Vec<String>) -> Result<String> {
         self.0.enter("finish")?;
-        self.1.finish(receipts, last).await
+        self.1.finish(receipts).await
     }
 
     async fn abort(&self) -> Result<()> {
         self.0.enter("abort")?;
         if self.0.fault == Fault::CommitsOnAbort {
-            self.1.finish(Vec::new(), Part::new(9, 0, "x".into())).await?;
+            self.1.finish(Vec::new()).await?;
         }
         self.1.abort().await
     }
@@ -217,4 +219,20 @@ async fn the_suite_catches_each_broken_store() {
         let report = suite.only(case).run().await.unwrap();
         assert_eq!(report.failed().count(), 1, "{fault:?} got past:\n{report}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_last_part_of_a_conditional_write_is_tried_again() {
+    let object = Spoiler::new(Fault::ThirdPartFailsOnce).object().await;
+    object.put_with(noise(LARGE), WriteOptions::new().if_absent()).await.unwrap();
+    assert!(object.bytes().await.unwrap() == noise(LARGE));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_its_caller_has_given_up_is_not_committed_later() {
+    let spoiler = Spoiler::new(Fault::SlowParts);
+    let object = spoiler.object().await;
+    tokio::time::timeout(secs(1), object.put(noise(LARGE))).await.unwrap_err();
+    assert_eq!(spoiler.calls.reaches(5).await[3..], ["part-3", "abort"]);
+    assert!(!object.exists().await.unwrap());
 }

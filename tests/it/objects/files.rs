@@ -65,3 +65,20 @@ async fn a_listing_goes_on_in_the_middle_of_a_folder() {
     let listed = top.list().map_ok(|entry| entry.object.url().key().replace(top.url().key(), ""));
     assert!(listed.try_collect::<Vec<_>>().await.unwrap() == names);
 }
+
+#[cfg(unix)]
+#[tokio::test]
+async fn what_replaces_a_private_file_is_private_while_it_is_written() {
+    use std::os::unix::fs::PermissionsExt;
+
+    use tokio::io::AsyncWriteExt;
+
+    let (folder, top) = folder().await;
+    fs::write(folder.path().join("key"), "old").unwrap();
+    fs::set_permissions(folder.path().join("key"), fs::Permissions::from_mode(0o600)).unwrap();
+    let mut writer = top.join("key").unwrap().writer(WriteOptions::new()).await.unwrap();
+    writer.write_all(&noise(2 * LARGE)).await.unwrap();
+    let modes =
+        fs::read_dir(&folder).unwrap().map(|it| it.unwrap().metadata().unwrap().permissions());
+    assert_eq!(Vec::from_iter(modes.map(|it| it.mode() & 0o777)), [0o600; 2]);
+}

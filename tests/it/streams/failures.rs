@@ -39,7 +39,6 @@ async fn with_no_dead_letter_queue_a_record_stops_only_its_shard_until_it_succee
     let (log, is_mended) = (Log::new(), Arc::new(AtomicBool::new(false)));
     let mended = is_mended.clone();
     let handler = log.failing(move |body, _| body == "A1" && !mended.load(Relaxed));
-    // So little memory that the other shard could not be read if the stopped one kept its page.
     let running = listen(&cloud, billing().max_buffered_bytes(1), handler).await;
     assert_says(running.drained().await.unwrap_err(), &[STREAM, &ids[0].to_string(), "it broke"]);
 
@@ -77,17 +76,34 @@ async fn only_the_records_to_blame_are_dead_lettered_from_a_large_batch() {
     let handler = move |batch: Batch<Json<u32>>| {
         let numbers = Vec::from_iter(batch.iter().map(|number| number.0));
         called.note(());
-        std::future::ready(if numbers.contains(&1500) {
-            Err("it broke")
-        } else {
-            Ok(done.note(numbers))
-        })
+        if numbers.contains(&1500) {
+            return std::future::ready(Err("it broke"));
+        }
+        done.note(numbers);
+        std::future::ready(Ok(()))
     };
     finish(&listen(&cloud, billing().dead_letter("failed"), handler).await).await;
     assert_eq!(dead(&cloud).await, ["bad 999", "1500", "bad 1999", "bad 2999"]);
     let expected = Vec::from_iter((0..3000).filter(|n| n % 1000 != 999 && *n != 1500));
     assert_eq!(handled.entries().concat(), expected);
-    assert!(calls.len() < 60, "{} calls", calls.len());
+    // Twelve halvings of three attempts each, and as many doublings after each dead letter.
+    assert!(calls.len() < 12 * 3 + 4 * 12, "{} calls", calls.len());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_costs_a_batch_no_more_dead_letters_than_it_would_single_records() {
+    let (cloud, stream) = with_shards(1).await;
+    stream.put_batch((0..1000).map(|n| ("key", n.to_string()))).await;
+    let mended_at = tokio::time::Instant::now() + secs(13);
+    let handler = move |_: Batch<String>| {
+        std::future::ready(if tokio::time::Instant::now() < mended_at {
+            Err("down")
+        } else {
+            Ok(())
+        })
+    };
+    finish(&listen(&cloud, billing().dead_letter("failed"), handler).await).await;
+    assert_eq!(dead(&cloud).await, ["0", "1", "2"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -147,7 +163,7 @@ async fn memory_stays_bounded_whatever_the_backlog() {
     let (cloud, stream) = with_shards(20).await;
     let body = Bytes::from(vec![0; 10 << 10]);
     stream.put_batch((0..4000).map(|key| (key.to_string(), body.clone()))).await;
-    let options = billing().records_limit(20).max_buffered_bytes(1 << 20);
+    let options = billing().max_buffered_bytes(1 << 20);
     let running = listen(&cloud, options, async |_: Bytes| sleep(secs(1)).await).await;
     for _ in 0..400 {
         sleep(secs(10)).await;
@@ -155,6 +171,21 @@ async fn memory_stays_bounded_whatever_the_backlog() {
     }
     finish(&running).await;
     assert_eq!(running.health()[0].totals.acknowledged, 4000);
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_shard_runs_though_the_backlog_is_far_above_the_budget() {
+    let (cloud, stream) = with_shards(8).await;
+    let (body, log) = (Bytes::from(vec![0; 3 << 10]), Log::<Arc<str>>::new());
+    stream.put_batch((0..4000).map(|key| (key.to_string(), body.clone()))).await;
+    let shards = log.clone();
+    let handler = move |id: RecordId| {
+        shards.note(id.shard);
+        sleep(secs(1))
+    };
+    let _running =
+        listen(&cloud, billing().concurrency(8).max_buffered_bytes(1 << 20), handler).await;
+    assert_eq!(std::collections::HashSet::<_>::from_iter(log.reaches(8).await).len(), 8);
 }
 
 #[stream_listener("${app.stream}", group = "${app.group}", lease_duration = "30s")]

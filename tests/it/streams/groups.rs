@@ -56,6 +56,23 @@ async fn a_crashed_owners_shard_is_resumed_after_its_checkpoint() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_crashed_member_is_dropped_though_the_store_fails_now_and_then() {
+    let (cloud, _) = with_shards(2).await;
+    let stores = [Store::new(&cloud), Store::new(&cloud)];
+    let _crashed = listen(&cloud, stores[0].under(billing()), async || {}).await;
+    let survivor = listen(&cloud, stores[1].under(billing()), async || {}).await;
+    sleep(secs(5)).await;
+    stores[0].set(Condition::Dead);
+    for _ in 0..20 {
+        for (condition, time) in [(Condition::Down, 2), (Condition::Well, 4)] {
+            stores[1].set(condition);
+            sleep(secs(time)).await;
+        }
+    }
+    assert_eq!(owned(&survivor).len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_child_waits_for_both_parents_whoever_has_them() {
     let (cloud, stream) = with_shards(2).await;
     put_everywhere(&stream, "1").await;

@@ -3,7 +3,7 @@ use cloudbridge::prelude::*;
 use cloudbridge::stream::CreateOptions;
 use tokio::time::sleep;
 
-use super::{STREAM, billing, drain, listen, put, shard, with_shards};
+use super::{STREAM, billing, drain, listen, put, put_everywhere, shard, with_shards};
 use crate::support::{Log, Warnings, assert_says, builder, finish, memory, millis, secs};
 
 #[tokio::test(start_paused = true)]
@@ -56,6 +56,31 @@ async fn anonymous_listeners_each_get_all_and_store_nothing() {
     tokio::join!(finish(&first), finish(&second));
     assert_eq!(logs.map(|log| log.line()), ["A1 A2", "A2"]);
     assert_eq!(futures_util::StreamExt::count(cloud.kv().list("")).await, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_shards_sequence_number_is_never_applied_to_another() {
+    let (cloud, stream) = with_shards(2).await;
+    let ids = put_everywhere(&stream, "1").await;
+    let last = ids.last().unwrap();
+    let options = || billing().shard_iterator_type(StartPosition::After(last.position.clone()));
+    assert_eq!(drain(&cloud, options().shard_id(&*last.shard)).await, "");
+    let elsewhere = ids.iter().filter(|id| id.shard != last.shard).count();
+    assert_eq!(drain(&cloud, options()).await.split(' ').count(), elsewhere);
+}
+
+#[tokio::test(start_paused = true)]
+async fn streams_of_one_name_on_two_connections_keep_their_groups_apart() {
+    let cloud = builder().set("cloud.connections.us.provider", "memory");
+    let cloud =
+        cloud.set("cloud.streams.us.connection", "us").set("cloud.streams.us.destination", STREAM);
+    let cloud = cloud.build().await.unwrap();
+    put(&cloud.stream("us"), "U1").await;
+    let listeners = cloud.listeners().listen_to_stream("us", billing(), async || {});
+    listeners.run_until_empty().await.unwrap();
+    put(&cloud.stream(STREAM), "E1 E2").await;
+    assert_eq!(drain(&cloud, billing()).await, "E1 E2");
+    assert_eq!(cloud.stream("us").group_names().await.unwrap(), ["billing"]);
 }
 
 async fn loses_only_what_has_aged_out(cloud: Cloud) {

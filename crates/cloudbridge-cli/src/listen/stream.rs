@@ -59,8 +59,10 @@ pub(crate) struct ListenToStream {
     command: Vec<OsString>,
 }
 
-fn start(text: &str) -> cloudbridge::Result<StartPosition> {
-    humantime::parse_rfc3339_weak(text).map(StartPosition::Since).or_else(|_| text.parse())
+fn start(text: &str) -> Result<StartPosition, String> {
+    let time = humantime::parse_rfc3339_weak(text).map(StartPosition::Since);
+    let wrong = |error| format!("{error}, or a time in UTC such as 2026-01-31T09:00:00Z");
+    time.or_else(|_| text.parse().map_err(wrong))
 }
 
 impl ListenToStream {

@@ -83,7 +83,11 @@ impl Objects {
             Command::Stat { url } => stat(&open(url)?, console).await,
             Command::Delete { url, recursive: true } => delete_below(&open(url)?, console).await,
             Command::Delete { url, recursive: false } => {
-                open(url)?.delete().await?;
+                let object = open(url)?;
+                if object.url().is_prefix() && !object.exists().await? {
+                    return Err(misuse(format!("{url:?} is a prefix; add --recursive")));
+                }
+                object.delete().await?;
                 console.done(format_args!("deleted {url:?}"), json!({ "deleted": 1 }))
             }
             Command::Presign { url, expires, write } => {

@@ -82,6 +82,9 @@ impl Get {
     pub(super) async fn run(&self, cloud: &Cloud, object: &Object, console: Console) -> Result<()> {
         let (first, last) = self.range.unwrap_or((0, u64::MAX));
         let mut reader = object.range(first..=last).await?;
+        if first > 0 && first >= reader.size() {
+            bail!("{:?} has only {} bytes, so the range is past its end", self.url, reader.size());
+        }
         let size = reader.size().min(last.saturating_add(1)).saturating_sub(first);
         let Some(path) = self.file.as_ref().filter(|path| *path != "-") else {
             // A bar would be drawn among the bytes.
@@ -165,12 +168,19 @@ async fn copy(
         () = stop => Err(anyhow::anyhow!("interrupted; nothing was stored")),
         pumped = pump => pumped,
     };
-    match pumped {
-        Ok(()) => Ok((bar.position(), writer.finish().await?)),
-        Err(error) => {
-            writer.abort().await.unwrap_or_else(|also| tracing::warn!("{also:#}"));
-            Err(error)
+    let ending = async {
+        match pumped {
+            Ok(()) => Ok((bar.position(), writer.finish().await?)),
+            Err(error) => {
+                writer.abort().await.unwrap_or_else(|also| tracing::warn!("{also:#}"));
+                Err(error)
+            }
         }
+    };
+    tokio::select! {
+        biased;
+        ended = ending => ended,
+        () = shutdown_signal()? => bail!("interrupted; the old content or the new is there, whole"),
     }
 }
 

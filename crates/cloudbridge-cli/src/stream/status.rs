@@ -28,6 +28,14 @@ pub(super) async fn show(
     }
     for group in &groups {
         let statuses = stream.group(group).status().await?;
+        if statuses
+            .iter()
+            .all(|it| it.owner.is_none() && it.checkpoint.is_none() && !it.is_finished)
+        {
+            tracing::warn!(
+                "the group {group:?} is not running and has handled nothing; is that its name?"
+            );
+        }
         rows.extend(statuses.iter().map(|status| row(&status.shard, Some((group, status)))));
     }
 

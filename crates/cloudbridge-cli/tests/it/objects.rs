@@ -45,6 +45,7 @@ fn a_prefix_is_listed_and_is_deleted_only_when_that_is_meant() {
         "file://./logs/1\nfile://./logs/old/\n"
     );
     assert!(!folder.ok("object list file://./logs").contains('\x1b'));
+    folder.run("object delete file://./logs/").fails(2, &["add --recursive"]);
     folder.run("object delete file://./logs --recursive --yes").fails(2, &["end with /"]);
     folder.run("object delete file://./logs/ --recursive").fails(2, &["--yes"]);
     assert_eq!(folder.json("object delete file://./logs/ --recursive --yes")[0]["deleted"], 2);
@@ -56,6 +57,7 @@ fn a_failure_names_its_cause_and_changes_nothing() {
     let folder = Folder::new();
     folder.write("kept", "old");
     folder.run("object get file://./missing --file kept").fails(1, &["file://./missing"]);
+    folder.run("object get file://./kept --range 3- --file kept").fails(1, &["only 3 bytes"]);
     folder.run("object put file://./kept --file missing").fails(1, &["missing"]);
     folder.run("object presign file://./kept").fails(1, &["no presigned URLs"]);
     folder.run("object get s3://bucket").fails(2, &["after its bucket"]);

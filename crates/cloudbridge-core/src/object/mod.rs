@@ -68,12 +68,11 @@ pub trait ObjectDriver: Send + Sync {
 /// An upload in parts. After a failure the engine may repeat any call.
 #[async_trait]
 pub trait Upload: Send + Sync {
-    /// Stores a part that is not the last, and returns what `finish` needs to know of it.
+    /// Stores a part without committing, and returns what `finish` needs to know of it.
     async fn part(&self, part: Part) -> Result<String>;
 
-    /// Stores the last part and commits, as [`ObjectDriver::put`] does. `receipts` are those of all
-    /// earlier parts, in order.
-    async fn finish(&self, receipts: Vec<String>, last: Part) -> Result<String>;
+    /// Commits, as [`ObjectDriver::put`] does. `receipts` are those of all parts, in order.
+    async fn finish(&self, receipts: Vec<String>) -> Result<String>;
 
     /// Discards the parts, and leaves the object as it was.
     async fn abort(&self) -> Result<()>;
@@ -170,12 +169,14 @@ pub struct Part {
     pub offset: u64,
     /// Its content.
     pub bytes: Bytes,
+    /// No part follows it.
+    pub is_last: bool,
 }
 
 impl Part {
     /// A part.
-    pub fn new(number: u32, offset: u64, bytes: Bytes) -> Self {
-        Self { number, offset, bytes }
+    pub fn new(number: u32, offset: u64, bytes: Bytes, is_last: bool) -> Self {
+        Self { number, offset, bytes, is_last }
     }
 }
 

@@ -11,7 +11,7 @@ use crate::stream::{
 };
 use crate::{Cursor, Error, ErrorKind, Result, clock};
 
-const MAX_SHARDS: u32 = 10_000;
+const MAX_SHARDS: u32 = 1000;
 /// Each stream numbers its records from its id times two to this power, so that one which is
 /// created anew has nothing that an old checkpoint would pass over.
 const SEQUENCE_BITS: u32 = 40;

@@ -224,6 +224,8 @@ impl Read {
         self.cursor.clone_from(&records.next);
         if let Some(last) = records.items.last() {
             self.start = StartPosition::After(last.position.clone());
+        } else if records.has_gap {
+            self.start = StartPosition::Earliest;
         }
     }
 }

@@ -118,7 +118,14 @@ impl CloudBuilder {
         }
         let layers = self.layers.complete(&config).await?;
         let cloud = Cloud::new(config, links, layers)?;
-        claim_check::prefix(&cloud)?;
+        let payloads = claim_check::prefix(&cloud)?;
+        if payloads.is_some_and(|prefix| prefix.url().scheme() == "memory")
+            && cloud.config().selection.default.provider != "memory"
+        {
+            tracing::warn!(
+                "large bodies are kept in memory, so they are lost when this process ends"
+            );
+        }
         Ok(cloud)
     }
 }

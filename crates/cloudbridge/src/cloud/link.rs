@@ -19,8 +19,9 @@ pub(crate) struct Link {
     pub(crate) provider: String,
     pub(crate) connection: Arc<dyn Connection>,
     pub(crate) call_timeout: Duration,
-    /// What its settings have from imported secrets.
+    /// What any of our settings has from imported secrets.
     hidden: Hidden,
+    is_set_by_secret: bool,
     queues: OnceCell<Arc<dyn QueueDriver>>,
     streams: OnceCell<Arc<dyn StreamDriver>>,
     kv: OnceCell<Arc<dyn KvDriver>>,
@@ -38,7 +39,8 @@ impl Link {
             provider: target.provider.to_uppercase(),
             connection,
             call_timeout: config.settings.messaging.call_timeout(),
-            hidden: config.hidden_in(&target.section()),
+            hidden: config.hidden_in("cloud"),
+            is_set_by_secret: !config.hidden_in(&target.section()).is_empty(),
             queues: OnceCell::new(),
             streams: OnceCell::new(),
             kv: OnceCell::new(),
@@ -53,6 +55,12 @@ impl Link {
 
     pub(crate) fn hide_secrets(&self, error: Error) -> Error {
         self.hidden.error(error)
+    }
+
+    /// For messages: `"orders" (destination "prod-orders") on AWS`.
+    pub(crate) fn place_of(&self, name: &str, destination: &str) -> String {
+        let alias = (name != destination).then(|| format!(" (destination {destination:?})"));
+        self.hidden.text(format!("{name:?}{}", alias.unwrap_or_default())) + " on " + &self.provider
     }
 
     pub(crate) async fn queues(&self) -> Result<&Arc<dyn QueueDriver>> {
@@ -78,9 +86,9 @@ impl Link {
 
 impl fmt::Display for Link {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.hidden.is_empty() {
-            true => write!(f, "{} ({})", self.provider, self.connection.describe()),
-            false => write!(f, "{} (set by an imported secret)", self.provider),
+        match self.is_set_by_secret {
+            false => write!(f, "{} ({})", self.provider, self.connection.describe()),
+            true => write!(f, "{} (set by an imported secret)", self.provider),
         }
     }
 }

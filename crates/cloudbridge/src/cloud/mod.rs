@@ -102,9 +102,16 @@ impl Cloud {
         let (name, Config { settings, selection, .. }) = (name.as_ref(), self.config());
         let endpoint = shared(&self.0.streams, name, || {
             let (key, found) = settings.stream(name).unzip();
-            let link = self.link(key.and_then(|key| selection.streams.get(key)));
+            let target = key.and_then(|key| selection.streams.get(key));
+            let elsewhere = target.filter(|target| **target != selection.default);
+            let elsewhere = elsewhere.map(|at| at.connection.as_deref().unwrap_or(at.provider));
             let found = found.cloned().unwrap_or_default();
-            stream::Endpoint::new(name, link, found, settings.messaging.missing_queue)
+            stream::Endpoint::new(
+                name,
+                (self.link(target), elsewhere),
+                found,
+                settings.messaging.missing_queue,
+            )
         });
         StreamClient::new(self.clone(), endpoint)
     }
@@ -165,6 +172,10 @@ impl Cloud {
     /// The default provider's drivers, with none of the engine's checks or behaviour around them.
     pub fn drivers(&self) -> Arc<dyn Connection> {
         self.0.default.connection.clone()
+    }
+
+    pub(crate) fn hide_secrets(&self, error: Error) -> Error {
+        self.0.default.hide_secrets(error)
     }
 
     /// Permits for blocking handlers, shared by all listeners.

@@ -23,7 +23,7 @@ impl Hidden {
         self.0.is_empty()
     }
 
-    pub(super) fn text(&self, mut text: String) -> String {
+    pub(crate) fn text(&self, mut text: String) -> String {
         for value in self.0.iter().map(|value| value.trim()) {
             text = text.replace(&format!("{value:?}"), HIDDEN);
             if value.len() >= SHORTEST_HIDDEN {

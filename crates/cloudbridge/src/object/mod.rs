@@ -236,7 +236,7 @@ impl Object {
 
     fn failed_to(&self, action: &'static str) -> impl Fn(Error) -> Error {
         move |error| {
-            self.link.hide_secrets(error).context(format_args!("cannot {action} {:?}", self.url))
+            self.link.hide_secrets(error.context(format_args!("cannot {action} {:?}", self.url)))
         }
     }
 }

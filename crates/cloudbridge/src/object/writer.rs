@@ -9,12 +9,11 @@ use futures_util::FutureExt;
 use tokio::io::AsyncWrite;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
-use tokio_util::sync::PollSender;
+use tokio_util::sync::{DropGuard, PollSender};
 
 use super::store::Store;
-use super::upload::{self, Piece};
-use super::{Object, io_error};
-use crate::{Bytes, Error, ErrorKind, Result, guard};
+use super::{Object, io_error, upload};
+use crate::{Bytes, CancellationToken, Error, ErrorKind, Result, guard};
 
 /// Parts double after each this many, so the largest object has 5 TB.
 const PARTS_OF_A_SIZE: u32 = 1000;
@@ -36,9 +35,11 @@ pub struct ObjectWriter {
     failure: Option<Error>,
 }
 
-/// The task aborts the upload if the channel closes before the last part.
+/// The task aborts the upload if the channel closes before the last part, or if `wanted` is dropped
+/// before the commit begins.
 struct Running {
-    pieces: PollSender<Piece>,
+    parts: PollSender<Part>,
+    wanted: DropGuard,
     task: JoinHandle<Result<Option<String>>>,
 }
 
@@ -87,8 +88,10 @@ impl ObjectWriter {
     }
 
     async fn end(&mut self) -> Result<Option<String>> {
-        let Some(Running { pieces, task }) = self.upload.take() else { return Ok(None) };
-        drop(pieces);
+        let Some(Running { parts, task, wanted: _wanted }) = self.upload.take() else {
+            return Ok(None);
+        };
+        drop(parts);
         guard::joined(task.await)
     }
 
@@ -103,13 +106,15 @@ impl ObjectWriter {
             self.failure = Some(Error::new(ErrorKind::TooLarge, problem));
         }
         if self.failure.is_none() {
-            let Running { pieces, task } = self.upload.get_or_insert_with(|| {
-                let (pieces, receiver) = mpsc::channel(1);
+            let Running { parts, task, .. } = self.upload.get_or_insert_with(|| {
+                let (parts, receiver) = mpsc::channel(1);
                 let (object, store) = (self.object.clone(), self.store.clone());
-                let run = upload::run(object, store, self.options.clone(), receiver);
-                Running { pieces: PollSender::new(pieces), task: tokio::spawn(run) }
+                let abandoned = CancellationToken::new();
+                let wanted = abandoned.clone().drop_guard();
+                let run = upload::run(object, store, self.options.clone(), receiver, abandoned);
+                Running { parts: PollSender::new(parts), task: tokio::spawn(run), wanted }
             });
-            if ready!(pieces.poll_reserve(context)).is_err() {
+            if ready!(parts.poll_reserve(context)).is_err() {
                 let ended = guard::joined(ready!(task.poll_unpin(context)));
                 (self.upload, self.failure) = (None, Some(ended.err().unwrap_or_else(ended_early)));
             }
@@ -118,10 +123,9 @@ impl ObjectWriter {
     }
 
     fn send(&mut self, bytes: Bytes, is_last: bool) {
-        let part = Part::new(self.sent_parts + 1, self.sent_bytes, bytes);
+        let part = Part::new(self.sent_parts + 1, self.sent_bytes, bytes, is_last);
         (self.sent_parts, self.sent_bytes) = (part.number, part.offset + part.bytes.len() as u64);
-        let piece = Piece { part, is_last };
-        if self.upload.as_mut().is_none_or(|upload| upload.pieces.send_item(piece).is_err()) {
+        if self.upload.as_mut().is_none_or(|upload| upload.parts.send_item(part).is_err()) {
             self.failure = Some(ended_early());
         }
     }

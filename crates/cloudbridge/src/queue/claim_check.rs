@@ -34,7 +34,12 @@ async fn check_in(
     };
     let payload = prefix.join(&Uuid::new_v4().to_string())?;
     // First, so that nothing is stored for a message whose headers alone are too large.
-    let outgoing = draft.clone().prepare(capabilities, Some(payload.url()))?;
+    let mut outgoing = draft.clone().prepare(capabilities, Some(payload.url()))?;
+    if capabilities.deduplicates_by_content {
+        // The broker would compare the pointers, which always differ.
+        let of_body = || Uuid::new_v5(&Uuid::NAMESPACE_OID, body).to_string();
+        outgoing.deduplication_id.get_or_insert_with(of_body);
+    }
     payload.put(body.clone()).await.map_err(|error| match error.kind() {
         // The caller would take it for the queue that is missing.
         ErrorKind::NotFound => Error::new(ErrorKind::Config, format!("{SETTING}: {error:#}")),
@@ -47,7 +52,8 @@ async fn check_in(
 pub(crate) async fn claim(cloud: &Cloud, parcel: &Parcel) -> Result<Message> {
     let Some(size) = parcel.stored_bytes else { return Ok(parcel.message.clone()) };
     let lost = |problem: &str| {
-        Error::new(ErrorKind::InvalidData, format!("its body is in object storage, {problem}"))
+        let problem = format!("its body is in object storage, {problem}");
+        cloud.hide_secrets(Error::new(ErrorKind::InvalidData, problem))
     };
     let prefix = prefix(cloud)?;
     let prefix = prefix
@@ -58,7 +64,10 @@ pub(crate) async fn claim(cloud: &Cloud, parcel: &Parcel) -> Result<Message> {
     let url = url.ok_or_else(|| lost(&format!("but not under {SETTING}, {:?}", prefix.url())))?;
 
     let reader = cloud.object(&url)?.reader().await.map_err(|error| match error.kind() {
-        ErrorKind::NotFound => lost("but is gone; keep payloads for longer").with_source(error),
+        ErrorKind::NotFound => {
+            lost("but is gone; check that its bucket is there, and keep payloads for longer")
+                .with_source(error)
+        }
         _ => error,
     })?;
     if reader.size() != size {
@@ -79,5 +88,6 @@ pub(crate) async fn claim_or_url(cloud: &Cloud, id: &str, parcel: &Parcel) -> Me
 pub(crate) fn prefix(cloud: &Cloud) -> Result<Option<Object>> {
     let url = cloud.config().settings.messaging.large_payloads.as_ref();
     let prefix = url.map(|url| cloud.object(url)?.join(""));
-    prefix.transpose().map_err(|error| Error::new(ErrorKind::Config, format!("{SETTING}: {error}")))
+    let wrong = |error| Error::new(ErrorKind::Config, format!("{SETTING}: {error}"));
+    prefix.transpose().map_err(|error| cloud.hide_secrets(wrong(error)))
 }

@@ -210,10 +210,6 @@ impl Endpoint {
 
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "queue {:?}", self.name)?;
-        if *self.name != self.spec.destination {
-            write!(f, " (destination {:?})", self.spec.destination)?;
-        }
-        write!(f, " on {}", self.link.provider)
+        write!(f, "queue {}", self.link.place_of(&self.name, &self.spec.destination))
     }
 }

@@ -17,6 +17,8 @@ use crate::{Error, ErrorKind, Result};
 pub(crate) struct Endpoint {
     pub(crate) name: String,
     pub(crate) destination: String,
+    /// In its groups' keys. Streams of one name in two places must not share checkpoints.
+    pub(crate) identity: String,
     pub(crate) link: Arc<Link>,
     pub(crate) settings: StreamSettings,
     missing: Option<MissingQueue>,
@@ -42,14 +44,24 @@ impl Open {
 }
 
 impl Endpoint {
+    /// `elsewhere` names the connection or provider, unless it is the default one.
     pub(crate) fn new(
         name: &str,
-        link: Arc<Link>,
+        (link, elsewhere): (Arc<Link>, Option<&str>),
         settings: StreamSettings,
         missing: Option<MissingQueue>,
     ) -> Self {
         let destination = settings.destination.as_deref().unwrap_or(name).to_owned();
-        Self { name: name.to_owned(), destination, link, settings, missing, open: Mutex::default() }
+        let identity = elsewhere.map_or(destination.clone(), |at| format!("{destination}@{at}"));
+        Self {
+            name: name.to_owned(),
+            destination,
+            identity,
+            link,
+            settings,
+            missing,
+            open: Mutex::default(),
+        }
     }
 
     /// Opens the stream for putting or listening, which creates it if the configuration says so.
@@ -117,11 +129,7 @@ impl Endpoint {
 
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "stream {:?}", self.name)?;
-        if self.name != self.destination {
-            write!(f, " (destination {:?})", self.destination)?;
-        }
-        write!(f, " on {}", self.link.provider)
+        write!(f, "stream {}", self.link.place_of(&self.name, &self.destination))
     }
 }
 

@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use super::scratch::Scratch;
 use super::{
-    Checkpoint, CheckpointStore, Position, Shard, StartPosition, StreamClient, check_name,
+    Checkpoint, CheckpointStore, Position, Sequence, Shard, StartPosition, StreamClient, check_name,
 };
 use crate::kv::Version;
 use crate::lock::{Lock, LockRegistry, Register};
@@ -116,8 +116,19 @@ impl ConsumerGroup {
         Ok(Some(behind))
     }
 
-    pub(crate) fn key(&self, shard: &str) -> String {
-        format!("{}:{}:{shard}", self.name, self.stream.endpoint.destination)
+    pub(crate) async fn spring_checkpoint(
+        &self,
+        table: &str,
+        shard: &str,
+    ) -> Result<Option<Sequence>> {
+        let endpoint = &self.stream.endpoint;
+        let (key, open) =
+            (format!("{}:{}:{shard}", self.name, endpoint.destination), endpoint.existing().await?);
+        endpoint.link.call(open.driver.spring_checkpoint(table, &key)).await
+    }
+
+    fn key(&self, shard: &str) -> String {
+        format!("{}:{}:{shard}", self.name, self.stream.endpoint.identity)
     }
 
     pub(crate) async fn load(&self, shard: &str) -> Result<Option<(Checkpoint, Version)>> {
@@ -147,7 +158,7 @@ impl ConsumerGroup {
     }
 
     pub(crate) fn roster(&self) -> Register {
-        self.register(format!("{ROSTER_KEYS}{}:{}", self.name, self.stream.endpoint.destination))
+        self.register(format!("{ROSTER_KEYS}{}:{}", self.name, self.stream.endpoint.identity))
     }
 
     fn register(&self, key: String) -> Register {

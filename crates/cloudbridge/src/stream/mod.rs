@@ -158,7 +158,7 @@ impl StreamClient {
     /// The groups that have read this stream and are kept in [`Cloud::kv`], sorted.
     pub async fn group_names(&self) -> Result<Vec<String>> {
         let prefix = format!("{}{}", KvClient::OUR_KEYS, group::ROSTER_KEYS);
-        let (kv, suffix) = (self.cloud.kv(), format!(":{}", self.endpoint.destination));
+        let (kv, suffix) = (self.cloud.kv(), format!(":{}", self.endpoint.identity));
         let name = |key: &str| Some(key.strip_prefix(&prefix)?.strip_suffix(&suffix)?.to_owned());
         let names =
             kv.list(&prefix).try_filter_map(|entry| std::future::ready(Ok(name(&entry.key))));

@@ -11,6 +11,9 @@ use cloudbridge_core::{Cursor, Error, ErrorKind, Result, clock};
 use super::{KinesisStream, aggregate, sequence};
 use crate::error::from_sdk;
 
+/// Before an iterator that has yet to return a record, since a seek can begin with empty pages.
+const UNCHECKED: char = '?';
+
 pub(super) async fn read(stream: &KinesisStream, read: Read) -> Result<Records> {
     let get = |iterator: &str| {
         let request = stream.service.client.get_records().shard_iterator(iterator);
@@ -19,11 +22,14 @@ pub(super) async fn read(stream: &KinesisStream, read: Read) -> Result<Records> 
         let request = request.limit(read.max.try_into().unwrap_or(i32::MAX));
         request.customize().config_override(once).send()
     };
-    if let Some(cursor) = &read.cursor {
-        match get(cursor.as_str()).await {
+    if let Some(cursor) = read.cursor.as_ref().map(Cursor::as_str) {
+        match get(cursor.trim_start_matches(UNCHECKED)).await {
             Err(error)
                 if (error.as_service_error())
                     .is_some_and(GetRecordsError::is_expired_iterator_exception) => {}
+            answer if cursor.starts_with(UNCHECKED) => {
+                return first_page(answer.map_err(from_sdk)?, &read.start);
+            }
             answer => return page(answer.map_err(from_sdk)?, &read.start),
         }
     }
@@ -37,13 +43,22 @@ pub(super) async fn read(stream: &KinesisStream, read: Read) -> Result<Records> 
         }
         iterator => (iterator?, &read.start),
     };
-    let answer = get(&iterator).await.map_err(from_sdk)?;
-    // Reading starts at the record that was read last, so that its absence shows.
-    let is_past_it = position
-        .zip(answer.records.first())
-        .is_some_and(|(position, first)| first.sequence_number != position.sequence.as_str());
+    let mut records = first_page(get(&iterator).await.map_err(from_sdk)?, start)?;
+    records.has_gap |= *start != read.start;
+    Ok(records)
+}
+
+/// Reading starts at the record that was read last, so that its absence shows.
+fn first_page(answer: GetRecordsOutput, start: &StartPosition) -> Result<Records> {
+    let Some(position) = start.position() else { return page(answer, start) };
+    let is_there =
+        answer.records.first().map(|it| it.sequence_number == position.sequence.as_str());
     let mut records = page(answer, start)?;
-    records.has_gap = is_past_it || *start != read.start;
+    records.has_gap = is_there == Some(false);
+    if is_there.is_none() {
+        records.next =
+            records.next.map(|next| Cursor::new(format!("{UNCHECKED}{}", next.as_str())));
+    }
     Ok(records)
 }
 

@@ -107,8 +107,7 @@ impl Upload for Multipart {
         Ok([stored.checksum_crc32, stored.e_tag].map(Option::unwrap_or_default).join(" "))
     }
 
-    async fn finish(&self, mut receipts: Vec<String>, last: Part) -> Result<String> {
-        receipts.push(self.part(last).await?);
+    async fn finish(&self, receipts: Vec<String>) -> Result<String> {
         let parts = (1..).zip(&receipts).map(|(number, receipt)| {
             let (checksum, etag) = receipt.split_once(' ').unwrap_or_default();
             let checksum = (!checksum.is_empty()).then(|| checksum.to_owned());

@@ -32,6 +32,7 @@ pub(super) fn of(attributes: &Attributes, is_fifo: bool) -> Capabilities {
     capabilities.has_babelqueue_peers = true;
     capabilities.requires_deduplication_id =
         is_fifo && !by_content.is_some_and(|value| value.eq_ignore_ascii_case("true"));
+    capabilities.deduplicates_by_content = is_fifo && !capabilities.requires_deduplication_id;
     capabilities.counts_deliveries = true;
 
     let limits = &mut capabilities.limits;

@@ -77,8 +77,7 @@ impl Upload for Draft {
         self.blobs.call(self.request(&query, part.bytes)).await.map(|_| id)
     }
 
-    async fn finish(&self, mut receipts: Vec<String>, last: Part) -> Result<String> {
-        receipts.push(self.part(last).await?);
+    async fn finish(&self, receipts: Vec<String>) -> Result<String> {
         let blocks = String::from_iter(receipts.iter().map(|id| format!("<Latest>{id}</Latest>")));
         let list =
             format!(r#"<?xml version="1.0" encoding="utf-8"?><BlockList>{blocks}</BlockList>"#);

@@ -1,5 +1,7 @@
 //! Writes an object whole, or through a resumable upload.
 
+use std::sync::OnceLock;
+
 use cloudbridge_core::object::{Encryption, Location, Part, Precondition, Upload, WriteOptions};
 use cloudbridge_core::{Error, ErrorKind, Result, async_trait};
 use cloudbridge_http::reqwest::{Method, RequestBuilder, StatusCode};
@@ -83,6 +85,8 @@ pub(super) async fn put(
 pub(super) struct Session {
     rest: Rest,
     path: String,
+    /// Kept for `finish`, because sending it commits.
+    last: OnceLock<Part>,
 }
 
 impl Session {
@@ -95,7 +99,7 @@ impl Session {
         let path = url.find("/upload/").map(|start| url[start..].to_owned()).ok_or_else(|| {
             Error::new(ErrorKind::InvalidData, "the reply names no upload; check the endpoint")
         })?;
-        Ok(Self { rest: rest.clone(), path })
+        Ok(Self { rest: rest.clone(), path, last: OnceLock::new() })
     }
 
     /// The server passes over what it already has, so a part can be sent again.
@@ -122,13 +126,19 @@ fn end_of(part: &Part) -> u64 {
 #[async_trait]
 impl Upload for Session {
     async fn part(&self, part: Part) -> Result<String> {
+        if part.is_last {
+            self.last.get_or_init(|| part);
+            return Ok(String::new());
+        }
         let all_so_far = objects::range(&(0..end_of(&part)));
         let reply = self.send(part, "*").await?;
         let is_kept = reply.header("range") == Some(&all_so_far);
         if is_kept { Ok(String::new()) } else { Err(self.unfinished(&reply)) }
     }
 
-    async fn finish(&self, _: Vec<String>, last: Part) -> Result<String> {
+    async fn finish(&self, _: Vec<String>) -> Result<String> {
+        let early = || Error::new(ErrorKind::InvalidInput, "the upload has no last part");
+        let last = self.last.get().cloned().ok_or_else(early)?;
         let total = end_of(&last).to_string();
         match self.send(last, &total).await? {
             reply if reply.status.is_success() => generation(&self.rest, reply),

@@ -99,8 +99,7 @@ impl Upload for Multipart {
         )
     }
 
-    async fn finish(&self, mut receipts: Vec<String>, last: Part) -> Result<String> {
-        receipts.push(self.part(last).await?);
+    async fn finish(&self, receipts: Vec<String>) -> Result<String> {
         let parts =
             (1..).zip(receipts).map(|(number, etag)| json!({ "partNum": number, "etag": etag }));
         let details = json!({ "partsToCommit": Vec::from_iter(parts) });

@@ -135,7 +135,7 @@ impl BabelQueue {
         let Ok(Located::BabelQueue(other)) = self.queues.locate(spec) else { return None };
         let is_near =
             !self.line().server.is_cluster || hash_tag(other.ready()) == hash_tag(self.ready());
-        (is_near && other.dialect == self.dialect).then_some(other)
+        (is_near && other.dialect == self.dialect).then_some(*other)
     }
 }
 

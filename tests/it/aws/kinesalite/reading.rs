@@ -73,6 +73,17 @@ async fn a_checkpoint_that_is_refused_as_too_old_resumes_at_the_oldest_record_an
 }
 
 #[tokio::test]
+async fn a_refused_position_in_an_empty_shard_hides_no_later_record() {
+    let ((cloud, stream, _), log) = (proxied(1).await, Log::new());
+    let foreign = StartPosition::After("9".repeat(60).parse().unwrap());
+    let running = listen(&cloud, &stream, quick().shard_iterator_type(foreign), &log).await;
+    soon(running.drained()).await.unwrap();
+    put(&stream, 0..2).await;
+    finish(&running).await;
+    assert_eq!(log.line(), "0 1");
+}
+
+#[tokio::test]
 async fn reads_keep_to_a_shards_limits_and_outlast_throttling() {
     let (cloud, stream, proxy) = proxied(1).await;
     let (log, reads) = (Log::new(), Log::<()>::new());

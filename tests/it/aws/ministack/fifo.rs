@@ -49,6 +49,15 @@ async fn missing_ids_are_made_up_unless_the_queue_deduplicates_by_content() {
 }
 
 #[tokio::test]
+async fn deduplication_by_content_also_holds_for_a_body_in_object_storage() {
+    let cloud = ministack().set("cloud.messaging.largePayloads", "memory://payloads/");
+    let cloud = cloud.build().await.unwrap();
+    create(&cloud, "q.fifo", &[FIFO, BY_CONTENT]).await;
+    send(&cloud, "q.fifo", ["a", "a", "b"].map(|letter| letter.repeat(2 << 20))).await;
+    assert_eq!(counts(&cloud, "q.fifo").await[0], 2);
+}
+
+#[tokio::test]
 async fn deduplication_by_content_swallows_no_dead_letter_and_no_redrive() {
     let (cloud, log) = (ministack().build().await.unwrap(), Log::new());
     for name in ["q.fifo", "q-dlq.fifo"] {

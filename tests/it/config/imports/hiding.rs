@@ -85,3 +85,15 @@ async fn a_connection_that_fails_does_not_quote_one() {
         "SQLITE",
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_destination_and_a_prefix_for_payloads_are_hidden_in_errors() {
+    let settings = "cloud.queues.q.destination: '${x}'\ncloud.streams.s.destination: '${x}'\n\
+                    cloud.messaging: { missingQueue: fail, largePayloads: 'file:///dev/null/${x}/' }";
+    let cloud = Safe::with(&[("x", "hunter2")]).load(&format!("{IMPORT}{settings}")).await.unwrap();
+    assert_hides(&cloud.queue("q").send("body").await.unwrap_err(), "\"q\"");
+    assert_hides(&cloud.stream("s").put("key", "body").await.unwrap_err(), "\"s\"");
+    cloud.queue("other").create().await.unwrap();
+    let too_large = cloud.queue("other").send(vec![0; 17 << 20]).await;
+    assert_hides(&too_large.unwrap_err(), "largePayloads");
+}

@@ -76,7 +76,10 @@ impl Consumer {
             retries: Retries::new(&settings, parts.retry_policy),
             slots: Semaphore::new(settings.concurrency.unwrap_or(1)),
             workers: handler.needs.blocks.then(|| context.cloud.workers()),
-            budget: Budget::new(settings.max_buffered_bytes.unwrap_or_default()),
+            budget: Budget::new(
+                settings.max_buffered_bytes.unwrap_or_default(),
+                stream.driver.limits(),
+            ),
             context: Arc::new(context),
             board: Board::default(),
             membership: Default::default(),
@@ -113,7 +116,7 @@ async fn settle_start(
     let mut stored = register.read::<Roster>().await?;
     group.load(some_shard).await?;
     if let Some(table) = &plan.spring_table {
-        link.call(stream.driver.spring_checkpoint(table, &group.key(some_shard))).await?;
+        group.spring_checkpoint(table, some_shard).await?;
     }
 
     let is_one_shard = matches!(plan.scope, Scope::Shard(_)) || listing.shards.len() == 1;
@@ -121,9 +124,13 @@ async fn settle_start(
         (_, Scope::Shard(id)) if listing.get(id).is_none() => {
             refuse(format!("it has no shard {id:?}; an id looks like {some_shard:?}"))
         }
-        (start, _) if start.position().is_some() && !is_one_shard && stored.is_none() => {
-            refuse("a sequence number belongs to one shard; set shardId, or start at a time")
-        }
+        (start, _) if start.position().is_some() && !is_one_shard => match stored {
+            // The stream has been resharded since the group began, or the group has been widened.
+            Some(_) => Ok(StartPosition::Earliest),
+            None => {
+                refuse("a sequence number belongs to one shard; set shardId, or start at a time")
+            }
+        },
         (StartPosition::Since(time), _) if *time > link.call(stream.driver.present()).await? => {
             refuse("the time to start at is in the future")
         }

@@ -21,7 +21,7 @@ const LEAVING_TRIES: u32 = 8;
 pub(super) async fn run(consumer: Arc<Consumer>, intake: CancellationToken) {
     let _only_one = consumer.membership.lock().await;
     let (mut membership, mut owners) = (Membership::new(&consumer), Owners::default());
-    let (refresh, mut conflicts) = (consumer.plan.refresh, 0);
+    let (refresh, mut conflicts, mut last_success) = (consumer.plan.refresh, 0, Instant::now());
     while let Some(step) = intake.run_until_cancelled(membership.step()).await {
         let mut wait = refresh;
         match &step {
@@ -35,10 +35,13 @@ pub(super) async fn run(consumer: Arc<Consumer>, intake: CancellationToken) {
             }
             Err(error) => {
                 tracing::error!(listener = consumer.context.listener, "{error:#}");
-                // The others may have been as unable to write as we were to read.
-                membership.beats.clear();
+                // In an outage the others have been as unable to write as we were to read.
+                if last_success.elapsed() >= consumer.plan.lease / 6 {
+                    membership.beats.clear();
+                }
             }
         }
+        last_success = if step.is_ok() { Instant::now() } else { last_success };
         consumer.board.set_group_problem(step.err());
 
         let next_step = clock::after(wait);
@@ -158,6 +161,15 @@ impl<'a> Membership<'a> {
         if is_due {
             roster.finished.extend(self.finished.clone());
             roster.assign(&listing);
+            for (shard, parent) in roster.orphans(&plan.scope, &listing) {
+                let listener = &context.listener;
+                tracing::info!(
+                    listener,
+                    shard,
+                    parent,
+                    "the shard waits for a parent that no member reads"
+                );
+            }
         }
         Ok(is_due)
     }

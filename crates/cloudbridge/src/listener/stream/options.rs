@@ -88,7 +88,7 @@ impl StreamOptions {
         settings:
         /// Shards whose handler runs at once. Default 1.
         concurrency: usize,
-        /// Reading pauses while the records held add up to about this. Default 32 MiB.
+        /// The most that the records held add up to, over all shards. Default 32 MiB.
         max_buffered_bytes: usize,
         /// Fails an attempt that takes longer. By default there is no limit.
         handler_timeout: Duration,

@@ -13,6 +13,9 @@ use crate::lock::{HeldLock, Lock};
 use crate::stream::{Checkpoint, Position, Sequence, Shard, StartPosition};
 use crate::{CancellationToken, Error, ErrorKind, Result, guard};
 
+/// A handover takes fewer tries for the lease than this.
+const ORDINARY_REFUSALS: u32 = 4;
+
 /// Runs until the shard is finished, which gives its end, or until `handover` is cancelled.
 pub(super) async fn run(
     consumer: &Arc<Consumer>,
@@ -22,11 +25,23 @@ pub(super) async fn run(
     let Consumer { plan, board, context, .. } = &**consumer;
     board.notes().shards.insert(id.to_owned(), ShardNotes::default());
     let mut lock = consumer.group.lock(id).owner(&consumer.name).lease_duration(plan.lease);
-    let (mut end, mut failures) = (None, 0);
+    let (mut end, mut failures, mut refusals) = (None, 0, 0_u32);
     while end.is_none() && !handover.is_cancelled() {
         let turn = match lock.try_acquire().await {
             Ok(Some(held)) => own(consumer, id, (&mut lock, held), handover).await,
-            other => other.map(|_| None),
+            Ok(None) => {
+                refusals = refusals.saturating_add(1);
+                if refusals == ORDINARY_REFUSALS {
+                    let why = "its owner is finishing a handler, or has crashed and its lease must run out";
+                    tracing::info!(
+                        listener = context.listener,
+                        shard = id,
+                        "waiting for the shard: {why}"
+                    );
+                }
+                Ok(None)
+            }
+            Err(error) => Err(error),
         };
         failures = if turn.is_ok() { 0 } else { failures + 1 };
         let problem = turn.as_ref().err().map(|error| format!("{error:#}"));
@@ -53,7 +68,7 @@ async fn own(
     let listener = &consumer.context.listener;
     let outcome = async {
         let fence = match claim(consumer, id, lock, &held).await? {
-            Claim::Made(fence) => Arc::new(fence),
+            Claim::Made(fence) => fence,
             Claim::Finished(end) => return Ok(Some(end)),
             Claim::Outranked => return Ok(None),
         };
@@ -83,7 +98,7 @@ async fn own(
 }
 
 enum Claim {
-    Made(Fence),
+    Made(Arc<Fence>),
     Finished(Sequence),
     /// The checkpoint has a later token than ours.
     Outranked,
@@ -124,7 +139,8 @@ async fn claim(consumer: &Consumer, id: &str, lock: &mut Lock, held: &HeldLock) 
             (Some(_), Some(end)) => return Ok(Claim::Finished(end)),
             (Some(version), None) => {
                 let (group, validity) = (consumer.group.clone(), held.validity().clone());
-                return Ok(Claim::Made(Fence::new(group, id, validity, (checkpoint, version))));
+                let fence = Fence::new(group, id, validity, (checkpoint, version));
+                return Ok(Claim::Made(Arc::new(fence)));
             }
         }
     }
@@ -132,15 +148,16 @@ async fn claim(consumer: &Consumer, id: &str, lock: &mut Lock, held: &HeldLock) 
 }
 
 async fn first_checkpoint(consumer: &Consumer, shard: &Shard, token: u64) -> Result<Checkpoint> {
-    let Consumer { plan, group, stream, .. } = consumer;
-    if let Some(table) = &plan.spring_table {
-        let (link, key) = (&group.stream.endpoint.link, group.key(&shard.id));
-        if let Some(last) = link.call(stream.driver.spring_checkpoint(table, &key)).await? {
-            // The binder marks a finished shard with its ending number.
-            let end = shard.end.clone().filter(|end| last >= *end);
-            let resume = StartPosition::After(Position::new(last, None));
-            return Ok(Checkpoint { token, resume, end });
-        }
+    if let Some(table) = &consumer.plan.spring_table
+        && let Some(last) = consumer.group.spring_checkpoint(table, &shard.id).await?
+    {
+        // The binder marks a finished shard with its ending number.
+        let end = shard.end.clone().filter(|end| last >= *end);
+        return Ok(Checkpoint {
+            token,
+            resume: StartPosition::After(Position::new(last, None)),
+            end,
+        });
     }
     Ok(Checkpoint { token, resume: first_start(consumer, shard).await?, end: None })
 }

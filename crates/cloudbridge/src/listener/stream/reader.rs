@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cloudbridge_core::clock;
-use cloudbridge_core::stream::{Read, Records};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use cloudbridge_core::stream::{Read, Record, Records, StreamLimits};
+use cloudbridge_core::{Cursor, clock};
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Consumer;
-use crate::stream::{Position, StartPosition};
+use crate::stream::StartPosition;
 use crate::{ErrorKind, Result, guard};
 
 /// About what the engine adds to each record that it holds.
@@ -19,38 +19,17 @@ const MAX_ERROR_BACKOFF: Duration = Duration::from_secs(10);
 /// Other readers share a shard's limits, so a few refusals in a row are no problem.
 const ORDINARY_THROTTLES: u32 = 3;
 
-/// `maxBufferedBytes`, in KiB, which shards get in the order in which they ask.
+/// `maxBufferedBytes`. Each shard has an equal part, so that a slow one holds up no other.
 pub(super) struct Budget {
-    free: Arc<Semaphore>,
-    total: usize,
+    bytes: usize,
+    /// For a shard's first read, which can return as much as the driver allows.
+    first_reads: Semaphore,
 }
 
 impl Budget {
-    pub(super) fn new(bytes: usize) -> Self {
-        let total = bytes.div_ceil(1024).min(1 << 28);
-        Self { free: Arc::new(Semaphore::new(total)), total }
-    }
-
-    pub(super) fn is_spent(&self) -> bool {
-        self.free.available_permits() == 0
-    }
-
-    fn units(&self, bytes: usize) -> usize {
-        bytes.div_ceil(1024).clamp(1, self.total)
-    }
-
-    async fn reserve(&self, bytes: usize) -> Option<OwnedSemaphorePermit> {
-        self.free.clone().acquire_many_owned(self.units(bytes) as u32).await.ok()
-    }
-
-    /// Records that are in memory already cannot wait for room, so it takes only what is free.
-    fn correct(&self, room: &mut OwnedSemaphorePermit, bytes: usize) {
-        let (needed, held) = (self.units(bytes), room.num_permits());
-        drop(room.split(held.saturating_sub(needed)));
-        let more = needed.saturating_sub(held).min(self.free.available_permits());
-        if let Ok(more) = self.free.clone().try_acquire_many_owned(more as u32) {
-            room.merge(more);
-        }
+    pub(super) fn new(bytes: usize, limits: &StreamLimits) -> Self {
+        let at_once = (bytes / limits.max_read_bytes.max(1)).clamp(1, 1000);
+        Self { bytes, first_reads: Semaphore::new(at_once) }
     }
 }
 
@@ -58,72 +37,58 @@ pub(super) struct Page {
     pub(super) records: Records,
     pub(super) asked_at: Instant,
     pub(super) bytes: usize,
-    pub(super) room: Option<OwnedSemaphorePermit>,
 }
 
 pub(super) struct Reader<'a> {
     consumer: &'a Arc<Consumer>,
     read: Read,
+    is_first: bool,
     due: Instant,
-    /// How much the next page is taken to need: as much as the last.
-    expected_bytes: usize,
-    ahead: Option<AbortOnDropHandle<Result<Page>>>,
+    ahead: Option<AbortOnDropHandle<Result<Fetched>>>,
     failures: u32,
+}
+
+struct Fetched {
+    page: Page,
+    /// As the service counts them, with those that were not kept.
+    read_bytes: usize,
+    /// How many records of this size would fit a page.
+    fitting: Option<usize>,
+    /// More would have come, were there room.
+    is_cut_short: bool,
 }
 
 impl<'a> Reader<'a> {
     pub(super) fn new(consumer: &'a Arc<Consumer>, shard: &str, start: StartPosition) -> Self {
-        Self {
-            consumer,
-            read: Read::new(shard, start, consumer.plan.records_limit),
-            due: Instant::now(),
-            expected_bytes: consumer.stream.driver.limits().max_read_bytes,
-            ahead: None,
-            failures: 0,
-        }
+        let read = Read::new(shard, start, consumer.plan.records_limit);
+        Self { consumer, read, is_first: true, due: Instant::now(), ahead: None, failures: 0 }
     }
 
     /// Tries until it succeeds. Dropping the future loses nothing.
     pub(super) async fn next(&mut self) -> Page {
         loop {
-            let fetched = guard::joined(self.fetch().await);
+            let fetched = guard::joined(self.read_ahead().await);
             self.ahead = None;
             match fetched {
-                Ok(page) => {
-                    self.go_past(&page);
-                    return page;
+                Ok(fetched) => {
+                    self.go_past(&fetched);
+                    return fetched.page;
                 }
                 Err(error) => self.back_off(&error),
             }
         }
     }
 
-    /// Forgets what was read after `last`, to read it again when it is wanted.
-    pub(super) fn rewind(&mut self, last: Position) {
-        (self.read.start, self.read.cursor, self.ahead) = (StartPosition::After(last), None, None);
-    }
-
-    fn fetch(&mut self) -> &mut AbortOnDropHandle<Result<Page>> {
+    fn read_ahead(&mut self) -> &mut AbortOnDropHandle<Result<Fetched>> {
         self.ahead.get_or_insert_with(|| {
-            let (consumer, read) = (self.consumer.clone(), self.read.clone());
-            let (due, expected_bytes) = (self.due, self.expected_bytes);
-            AbortOnDropHandle::new(tokio::spawn(async move {
-                if due > Instant::now() {
-                    sleep_until(due).await;
-                }
-                let mut room = consumer.budget.reserve(expected_bytes).await;
-                let asked_at = Instant::now();
-                let records = consumer.stream.read(read).await?;
-                let bytes = records.items.iter().map(|record| record.content.size()).sum();
-                let weight = bytes + records.items.len() * RECORD_BYTES;
-                room.iter_mut().for_each(|room| consumer.budget.correct(room, weight));
-                Ok(Page { records, asked_at, bytes, room })
-            }))
+            let next = fetch(self.consumer.clone(), self.read.clone(), self.is_first, self.due);
+            AbortOnDropHandle::new(tokio::spawn(next))
         })
     }
 
-    fn go_past(&mut self, Page { records, bytes, asked_at, .. }: &Page) {
+    fn go_past(&mut self, fetched: &Fetched) {
         let Consumer { plan, stream, context, board, .. } = &**self.consumer;
+        let Page { records, asked_at, .. } = &fetched.page;
         if std::mem::take(&mut self.failures) > 0 {
             board.set_problem(&self.read.shard, None);
         }
@@ -136,19 +101,21 @@ impl<'a> Reader<'a> {
                  reading goes on at the oldest that it has"
             );
         }
-        let limits = stream.driver.limits();
         let wait = match (records.items.is_empty(), records.is_caught_up) {
-            (false, _) => plan.idle_between_polls,
             (true, true) => plan.consumer_backoff,
-            (true, false) => Duration::ZERO,
+            (false, _) if !fetched.is_cut_short => plan.idle_between_polls,
+            _ => Duration::ZERO,
         };
-        let per_byte = |rate| Duration::from_secs_f64(*bytes as f64 / u64::max(rate, 1) as f64);
+        let (limits, bytes) = (stream.driver.limits(), fetched.read_bytes as f64);
+        let per_byte = |rate: u64| Duration::from_secs_f64(bytes / rate.max(1) as f64);
         let least = limits.read_interval.max(limits.read_rate.map_or(Duration::ZERO, per_byte));
-        self.due = clock::after(least).max(*asked_at + wait);
-        self.expected_bytes = bytes + records.items.len() * RECORD_BYTES;
+        (self.due, self.is_first) = (clock::after(least).max(*asked_at + wait), false);
+
         self.read.advance(records);
+        self.read.max = fetched.fitting.unwrap_or(self.read.max).clamp(1, plan.records_limit);
+        self.read.cursor.take_if(|cursor| cursor.as_str().is_empty());
         if records.next.is_some() {
-            self.fetch();
+            self.read_ahead();
         }
     }
 
@@ -166,4 +133,48 @@ impl<'a> Reader<'a> {
         let least = plan.consumer_backoff.max(stream.driver.limits().read_interval);
         self.due = clock::after(guard::backoff(least, MAX_ERROR_BACKOFF, self.failures).max(least));
     }
+}
+
+async fn fetch(
+    consumer: Arc<Consumer>,
+    read: Read,
+    is_first: bool,
+    due: Instant,
+) -> Result<Fetched> {
+    let Consumer { budget, stream, board, plan, .. } = &*consumer;
+    if due > Instant::now() {
+        sleep_until(due).await;
+    }
+    let _turn = if is_first { budget.first_reads.acquire().await.ok() } else { None };
+    let (asked_at, asked_for) = (Instant::now(), read.max);
+    let mut records = stream.read(read).await?;
+
+    // A shard holds two pages: the one in hand, and the one read ahead.
+    let room = budget.bytes / 2 / board.notes().shards.len().max(1);
+    let (mut count, mut weight, mut kept) = (0, 0, 0);
+    // The parts of an aggregated record are kept together, since they are read together.
+    for parts in records.items.chunk_by(|one, next| one.position.sequence == next.position.sequence)
+    {
+        weight += size(parts) + parts.len() * RECORD_BYTES;
+        kept += if count == 0 || weight <= room { parts.len() } else { 0 };
+        count += 1;
+    }
+    let (read_bytes, is_too_large) = (size(&records.items), kept < records.items.len());
+    if is_too_large {
+        records.items.truncate(kept);
+        records.items.shrink_to_fit();
+        // An empty cursor says that the shard goes on, from the last record that was kept.
+        (records.next, records.is_caught_up) = (Some(Cursor::new("")), false);
+    }
+    Ok(Fetched {
+        read_bytes,
+        // With a margin, so that most pages need not be cut.
+        fitting: weight.checked_div(count).map(|each| room / 8 * 7 / each),
+        is_cut_short: is_too_large || count == asked_for && asked_for < plan.records_limit,
+        page: Page { bytes: size(&records.items), records, asked_at },
+    })
+}
+
+fn size(records: &[Record]) -> usize {
+    records.iter().map(|record| record.content.size()).sum()
 }

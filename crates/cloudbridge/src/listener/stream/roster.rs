@@ -66,6 +66,24 @@ impl Roster {
         of.parents.iter().filter_map(|id| listing.get(id)).find(|parent| !self.is_finished(parent))
     }
 
+    /// The shards of an index that wait for another index, which is not running, with that parent.
+    pub(super) fn orphans<'a>(
+        &'a self,
+        of: &'a Scope,
+        listing: &'a Listing,
+    ) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let ours = listing
+            .shards
+            .iter()
+            .filter(move |it| matches!(of, Scope::Index { .. }) && of.covers(&it.id));
+        ours.filter_map(|shard| {
+            let parent = self.unfinished_parent(shard, listing)?;
+            let is_read = self.members.values().any(|member| member.scope.covers(&parent.id));
+            (!is_read && self.members.values().any(|it| it.scope.covers(&shard.id)))
+                .then_some((&*shard.id, &*parent.id))
+        })
+    }
+
     /// Gives each shard that can be read to a member, as evenly as their scopes allow and with as
     /// few moves as that takes.
     pub(super) fn assign(&mut self, listing: &Listing) {

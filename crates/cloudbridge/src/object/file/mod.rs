@@ -57,7 +57,8 @@ impl ObjectDriver for Files {
     }
 
     async fn put(&self, at: &Location, body: Bytes, options: &WriteOptions) -> Result<String> {
-        self.begin(at, options).await?.finish(Vec::new(), Part::new(1, 0, body)).await
+        let draft = self.begin(at, options).await?;
+        draft.finish(vec![draft.part(Part::new(1, 0, body, true)).await?]).await
     }
 
     async fn begin(&self, at: &Location, options: &WriteOptions) -> Result<Arc<dyn Upload>> {

@@ -1,10 +1,10 @@
 //! A file is written beside its place, and renamed into it.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
 use cloudbridge_core::async_trait;
 use cloudbridge_core::object::{Metadata, Part, Precondition, Upload, WriteOptions};
@@ -16,6 +16,7 @@ use crate::{Error, ErrorKind, Result};
 
 /// The start of an unfinished file's name.
 pub(super) const UNFINISHED: &str = ".cloudbridge-upload-";
+const LOCK_PATIENCE: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
 pub(super) struct Draft {
@@ -38,14 +39,17 @@ impl Draft {
                 io::Error::new(error.kind(), problem)
             })?;
         }
+        // Before it has content, so that what replaces a private file is never readable.
+        if let Ok(old) = fs::metadata(&path) {
+            file.as_file().set_permissions(old.permissions())?;
+        }
         let file = Arc::new(Mutex::new(Some(file)));
         Ok(Self { path, precondition: options.precondition, file })
     }
 
     /// Returns the ETag, or `None` if the precondition fails.
-    fn commit(&self, last: &Part) -> io::Result<Option<String>> {
-        let mut file = lock(&self.file).take().ok_or_else(is_over)?;
-        write(&mut file, last)?;
+    fn commit(&self) -> io::Result<Option<String>> {
+        let file = lock(&self.file).take().ok_or_else(is_over)?;
         // The system's own time is too coarse to tell two quick writes apart.
         file.as_file().set_modified(SystemTime::now())?;
         file.as_file().sync_all()?;
@@ -79,9 +83,9 @@ impl Upload for Draft {
         guard::on_disk(append).await.map(|()| String::new())
     }
 
-    async fn finish(&self, _: Vec<String>, last: Part) -> Result<String> {
+    async fn finish(&self, _: Vec<String>) -> Result<String> {
         let draft = self.clone();
-        let etag = guard::on_disk(move || draft.commit(&last)).await?;
+        let etag = guard::on_disk(move || draft.commit()).await?;
         etag.ok_or_else(|| Error::new(ErrorKind::Conflict, "the precondition does not hold"))
     }
 
@@ -93,9 +97,21 @@ impl Upload for Draft {
 
 /// Makes a precondition and its write one step, for all processes. Only Unix can lock a folder.
 pub(super) fn lock_folder_of(path: &Path) -> io::Result<Option<File>> {
-    let folder = cfg!(unix).then(|| File::open(folder_of(path))).transpose()?;
-    folder.as_ref().map_or(Ok(()), File::lock)?;
-    Ok(folder)
+    let Some(folder) = cfg!(unix).then(|| File::open(folder_of(path))).transpose()? else {
+        return Ok(None);
+    };
+    // A thread that waited without end could commit long after its caller had been told of a failure.
+    let began = Instant::now();
+    loop {
+        match folder.try_lock() {
+            Ok(()) => return Ok(Some(folder)),
+            Err(TryLockError::Error(error)) => return Err(error),
+            Err(TryLockError::WouldBlock) if began.elapsed() > LOCK_PATIENCE => {
+                return Err(io::Error::other("another process keeps its folder locked"));
+            }
+            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(1)),
+        }
+    }
 }
 
 fn folder_of(path: &Path) -> &Path {

@@ -133,6 +133,8 @@ impl Tenure<'_> {
         // Halving finds the record that is to blame, so that its batch does not go with it.
         self.window = undone.len().div_ceil(2);
         if is_shared {
+            // Those behind the first get attempts of their own, or an outage would take them all.
+            self.pending.iter_mut().take(undone.len()).skip(1).for_each(|it| it.failures = 0);
             let records = undone.len();
             tracing::warn!(listener, stream, id, records, %kind, error, "a batch failed, and is halved");
             return Some(());
@@ -142,7 +144,6 @@ impl Tenure<'_> {
                 listener, stream, id, attempt, %kind, error,
                 "a record has used up its attempts, and stops its shard; mend the handler, or set deadLetter"
             );
-            self.put_back();
             self.note(|notes, _| notes.hold = Some(format!("stopped at the record {id}: {error}")));
             return self.wait(consumer.retries.endless_wait(attempt, failure), None).await;
         };
@@ -170,33 +171,19 @@ impl Tenure<'_> {
                 return Some(());
             };
             failures = failures.saturating_add(1);
-            self.put_back();
             let problem = format!("cannot dead-letter: {error:#}");
             self.wait(DeadLetter::backoff(failures), Some(problem)).await?;
         }
         None
     }
 
-    /// Waits with no slot, and with no memory that another shard needs.
+    /// Waits with no slot.
     async fn wait(&mut self, time: Duration, problem: Option<String>) -> Option<()> {
         self.slot = None;
         self.checkpoint().await?;
-        if self.consumer.budget.is_spent() {
-            self.put_back();
-        }
         self.note(|notes, _| (notes.is_waiting, notes.problem) = (true, problem));
         self.leave.run_until_cancelled(sleep(time)).await?;
         self.note(|notes, _| (notes.is_waiting, notes.problem) = (false, None));
         Some(())
-    }
-
-    /// Keeps only the first pending record. The others are read again once it is done.
-    fn put_back(&mut self) {
-        self.pending.truncate(1);
-        self.pending.shrink_to_fit();
-        let Some(first) = self.pending.front() else { return };
-        self.reader.rewind(first.position.clone());
-        (self.page, self.room) = (None, None);
-        self.note(|notes, _| (notes.pending, notes.bytes) = (1, first.held.parcel.size()));
     }
 }

@@ -9,7 +9,6 @@ use std::time::Duration;
 use cloudbridge_core::clock;
 use cloudbridge_core::queue::Receipt;
 use cloudbridge_core::stream::{NewRecord, Record};
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use self::handle::Slot;
@@ -39,9 +38,6 @@ pub(super) struct Tenure<'a> {
     /// Cancels the handler.
     stop: CancellationToken,
     pending: VecDeque<Pending>,
-    /// Taken when records are put back, since the rest of their page then comes with another.
-    page: Option<PageEnd>,
-    room: Option<OwnedSemaphorePermit>,
     slot: Option<Slot<'a>>,
     /// The most records that a batch handler gets next.
     window: usize,
@@ -53,12 +49,6 @@ struct Pending {
     held: Arc<Held>,
     position: Position,
     failures: u32,
-}
-
-/// What holds once all records of a page are done.
-struct PageEnd {
-    caught_up_at: Option<Instant>,
-    ends_shard: bool,
 }
 
 impl<'a> Tenure<'a> {
@@ -74,8 +64,6 @@ impl<'a> Tenure<'a> {
             leave: handover.child_token(),
             stop: consumer.overdue.child_token(),
             pending: VecDeque::new(),
-            page: None,
-            room: None,
             slot: None,
             window: consumer.plan.records_limit,
             done: None,
@@ -96,7 +84,7 @@ impl<'a> Tenure<'a> {
             never = watch_lease => never,
             end = self.consume() => end,
         };
-        (self.slot, self.room) = (None, None);
+        self.slot = None;
         if end.is_none() && lease.is_held() {
             self.checkpoint().await;
         }
@@ -118,27 +106,23 @@ impl<'a> Tenure<'a> {
                 continue;
             };
 
+            let caught_up_at = page.records.is_caught_up.then_some(page.asked_at);
+            let ends_shard = page.records.next.is_none();
             self.admit(page);
             self.handle_pending().await?;
-            (self.slot, self.room) = (None, None);
-            let page = self.page.take();
-            if page.as_ref().is_some_and(|page| page.ends_shard) {
+            self.slot = None;
+            if ends_shard {
                 return self.finish().await;
             }
             if mode == CheckpointMode::Batch {
                 self.checkpoint().await?;
             }
-            self.note(|notes, _| {
-                (notes.bytes, notes.caught_up_at) = (0, page.and_then(|page| page.caught_up_at));
-            });
+            self.note(|notes, _| (notes.bytes, notes.caught_up_at) = (0, caught_up_at));
         }
     }
 
-    fn admit(&mut self, Page { records, asked_at, bytes, room }: Page) {
-        let caught_up_at = records.is_caught_up.then_some(asked_at);
-        self.page = Some(PageEnd { caught_up_at, ends_shard: records.next.is_none() });
+    fn admit(&mut self, Page { records, asked_at, bytes }: Page) {
         self.pending = records.items.into_iter().map(|it| self.hold(it, asked_at)).collect();
-        self.room = room;
         self.note(|notes, totals| {
             (notes.pending, notes.bytes) = (self.pending.len(), bytes);
             notes.last_read = Some((records.behind, asked_at));
