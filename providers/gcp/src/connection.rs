@@ -32,6 +32,7 @@ impl GcpConnection {
     }
 
     /// Fails now if there are no credentials, rather than in the middle of the first call.
+    #[cfg(any(feature = "firestore", feature = "pubsub"))]
     async fn identity_for(&self, address: &Address) -> Result<Option<Arc<Identity>>> {
         if address.is_emulator {
             return Ok(None);

@@ -30,12 +30,14 @@ async fn discovery_finds_every_annotated_function_once() {
     for queue in ["shapes", "first", "second", "plain"] {
         send(&cloud, queue, ["x"]).await;
     }
+    cloud.stream("taps").put("key", "x").await.unwrap();
     let listeners = cloud.listeners().state::<Log>(log.clone());
     listeners.add(takes_text).discover().run_until_empty().await.unwrap();
 
     let mut seen = log.entries();
     seen.sort();
-    assert_eq!(seen, ["blocking:x", "named:first:x", "named:second:x", "text:x"]);
+    let of_stream = "shardId-000000000000 key x";
+    assert_eq!(seen, ["blocking:x", "named:first:x", "named:second:x", of_stream, "text:x"]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -150,7 +150,7 @@ async fn each_part_and_range_is_tried_again_alone() {
     assert!(object.bytes().await.unwrap() == noise(LARGE));
     let mut calls = spoiler.calls.entries();
     calls.sort();
-    let once = ["begin", "finish", "part-1", "part-2", "read-0", "read-1", "read-9"];
+    let once = ["begin", "finish", "part-1", "part-2", "part-3", "read-0", "read-1", "read-9"];
     assert_eq!(calls, once.map(|call| [call; 3]).concat());
 }
 

@@ -188,7 +188,7 @@ async fn every_shard_runs_though_the_backlog_is_far_above_the_budget() {
     assert_eq!(std::collections::HashSet::<_>::from_iter(log.reaches(8).await).len(), 8);
 }
 
-#[stream_listener("${app.stream}", group = "${app.group}", lease_duration = "30s")]
+#[stream_listener("${app.stream:taps}", group = "${app.group:g}", lease_duration = "30s")]
 fn annotated(message: Message, id: RecordId, State(log): State<Log>) {
     log.note(format!("{} {} {}", id.shard, message.group().unwrap(), message.text().unwrap()));
 }

@@ -84,7 +84,7 @@ impl Objects {
             Command::Delete { url, recursive: true } => delete_below(&open(url)?, console).await,
             Command::Delete { url, recursive: false } => {
                 let object = open(url)?;
-                if object.url().is_prefix() && !object.exists().await? {
+                if object.url().is_prefix() && !is_an_object(&object).await? {
                     return Err(misuse(format!("{url:?} is a prefix; add --recursive")));
                 }
                 object.delete().await?;
@@ -96,6 +96,14 @@ impl Objects {
                 console.data(&signed, json!({ "url": signed }))
             }
         }
+    }
+}
+
+/// A bucket can have an object whose key ends with `/`. A file cannot have such a name.
+async fn is_an_object(prefix: &Object) -> Result<bool> {
+    match prefix.exists().await {
+        Err(error) if error.kind() == cloudbridge::ErrorKind::InvalidInput => Ok(false),
+        found => Ok(found?),
     }
 }
 

@@ -88,7 +88,8 @@ async fn a_connection_that_fails_does_not_quote_one() {
 
 #[tokio::test(start_paused = true)]
 async fn a_destination_and_a_prefix_for_payloads_are_hidden_in_errors() {
-    let settings = "cloud.queues.q.destination: '${x}'\ncloud.streams.s.destination: '${x}'\n\
+    let settings = "cloud.provider: memory\n\
+                    cloud.queues.q.destination: '${x}'\ncloud.streams.s.destination: '${x}'\n\
                     cloud.messaging: { missingQueue: fail, largePayloads: 'file:///dev/null/${x}/' }";
     let cloud = Safe::with(&[("x", "hunter2")]).load(&format!("{IMPORT}{settings}")).await.unwrap();
     assert_hides(&cloud.queue("q").send("body").await.unwrap_err(), "\"q\"");
