@@ -89,7 +89,9 @@ def started(entry: Entry, data: Path, state: Path, log: Path) -> Iterator[subpro
         return re.sub(r"\{(\w+)\}", lambda it: str(places[it[1]]), text)
 
     env = os.environ | {name: fill(value) for name, value in entry.env.items()}
-    env["PYTHONDONTWRITEBYTECODE"] = "1"
+    # Compiling an SDK anew for each start would take seconds.
+    env.pop("PYTHONDONTWRITEBYTECODE", None)
+    env["PYTHONPYCACHEPREFIX"] = str(entry.folder.parent / "bytecode")
     env["PATH"] = f"{entry.folder / 'bin'}{os.pathsep}{env['PATH']}"
     with log.open("wb") as output:
         process = subprocess.Popen(

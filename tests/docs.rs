@@ -13,6 +13,7 @@
 #[doc = include_str!("../docs/secrets.md")]
 #[doc = include_str!("../docs/sending.md")]
 #[doc = include_str!("../docs/streams.md")]
+#[doc = include_str!("../docs/telemetry.md")]
 #[doc = include_str!("../docs/providers/aws.md")]
 #[doc = include_str!("../docs/providers/azure.md")]
 #[doc = include_str!("../docs/providers/gcp.md")]

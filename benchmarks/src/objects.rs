@@ -26,6 +26,7 @@ pub struct Step {
 
 #[derive(Clone, ValueEnum)]
 enum Work {
+    Warm,
     Clear,
     Up,
     Down,
@@ -61,6 +62,8 @@ pub fn compare(runner: &Runner) -> Result<()> {
             Ok(sample)
         }
     };
+    // SeaweedFS refuses parts for some seconds after it has begun to answer.
+    step(&["objects-step", "warm", &source, "1"])?;
     let [up, down, their_up, their_down] = runner.medians([
         Subject { name: "CloudBridge, up", count, run: &run(true, "up") },
         Subject { name: "CloudBridge, down", count, run: &run(true, "down") },
@@ -97,6 +100,13 @@ impl Step {
         // boto3's client is made before its clock starts, too.
         let exists = object.exists().await?;
         match self.work {
+            Work::Warm => {
+                let s3 = cloud.connection::<AwsConnection>(None)?.s3().await;
+                if !exists {
+                    s3.create_bucket().bucket(BUCKET).send().await?;
+                }
+                Ok(object.put(vec![0; 20 * MEGABYTE]).await.map(drop)?)
+            }
             // Only deleting the bucket gives SeaweedFS's disk space back at once.
             Work::Clear => {
                 let s3 = cloud.connection::<AwsConnection>(None)?.s3().await;

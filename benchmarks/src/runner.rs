@@ -40,7 +40,9 @@ impl Runner {
         let mut samples = [const { Vec::new() }; N];
         for _ in 0..self.rounds {
             for (subject, samples) in subjects.iter().zip(&mut samples) {
-                samples.push((subject.run)(self.shrunk(subject.count))?);
+                let sample = (subject.run)(self.shrunk(subject.count))?;
+                eprintln!("{}: {:.0}", subject.name, sample.rate);
+                samples.push(sample);
             }
         }
 

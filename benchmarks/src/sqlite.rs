@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use cloudbridge::prelude::*;
+use opentelemetry_sdk::metrics::SdkMeterProvider;
 use rusqlite::{Connection, TransactionBehavior};
 
 use crate::engine;
@@ -21,6 +22,7 @@ pub enum Step {
     FillEngine(Backlog),
     Engine(Backlog),
     TunedEngine(Backlog),
+    MeteredEngine(Backlog),
 }
 
 #[derive(Args)]
@@ -33,10 +35,12 @@ pub fn compare(runner: &Runner) -> Result<()> {
     let by_hand = |count| fill_and_drain("fill-loop", "loop", count);
     let usual = |count| fill_and_drain("fill-engine", "engine", count);
     let tuned = |count| fill_and_drain("fill-engine", "tuned-engine", count);
-    let [by_hand, usual, tuned, deep] = runner.medians([
+    let metered = |count| fill_and_drain("fill-engine", "metered-engine", count);
+    let [by_hand, usual, tuned, _, deep] = runner.medians([
         Subject { name: "Hand-batched loop", count: 100_000, run: &by_hand },
         Subject { name: "CloudBridge", count: 100_000, run: &usual },
         Subject { name: "CloudBridge, `queueCapacity: 1000`", count: 100_000, run: &tuned },
+        Subject { name: "CloudBridge, with metrics", count: 100_000, run: &metered },
         Subject { name: "CloudBridge, a backlog of a million", count: 1_000_000, run: &usual },
     ])?;
     runner.judge(&[
@@ -57,7 +61,13 @@ fn fill_and_drain(fill: &str, drain: &str, count: u64) -> Result<Sample> {
 
 impl Step {
     pub async fn run(self) -> Result<()> {
-        let cloud = |file: &Path| Cloud::builder().set("cloud.sqlite.path", file.display()).build();
+        let exporter = opentelemetry_prometheus::exporter().build()?;
+        let meters = SdkMeterProvider::builder().with_reader(exporter).build();
+        let builder = match self {
+            Self::MeteredEngine(_) => Cloud::builder().meter_provider(&meters),
+            _ => Cloud::builder(),
+        };
+        let cloud = |file: &Path| builder.set("cloud.sqlite.path", file.display()).build();
         let (Backlog { file, count }, options) = match self {
             Self::FillLoop(Backlog { file, count }) => return fill_by_hand(&file, count),
             Self::Loop(Backlog { file, count }) => {
@@ -68,7 +78,9 @@ impl Step {
                 // The loop starts with an empty log too.
                 return Ok(open(&file)?.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?);
             }
-            Self::Engine(backlog) => (backlog, ListenerOptions::new()),
+            Self::Engine(backlog) | Self::MeteredEngine(backlog) => {
+                (backlog, ListenerOptions::new())
+            }
             Self::TunedEngine(backlog) => (backlog, ListenerOptions::new().queue_capacity(1000)),
         };
         measure(count, engine::drain(&cloud(&file).await?, "q", count, options)).await

@@ -38,13 +38,15 @@ async fn memory_passes_every_case() {
 async fn a_lesser_broker_skips_only_what_it_does_not_claim() {
     let (replace, uncounted) =
         ("leases/a_message_can_be_replaced", "leases/a_release_can_be_uncounted");
+    let pick = "leases/a_message_can_be_picked";
     for (broker, skipped) in [
-        (Broker::Narrow, vec![replace, uncounted]),
+        (Broker::Narrow, vec![pick, replace, uncounted]),
         (
             Broker::Forgetful,
             vec![
                 "delivery/a_delay_is_kept",
                 "delivery/a_repeated_id_is_dropped",
+                pick,
                 replace,
                 uncounted,
                 "promise/p03_a_message_that_keeps_coming_back_is_dead_lettered",
@@ -55,6 +57,7 @@ async fn a_lesser_broker_skips_only_what_it_does_not_claim() {
             vec![
                 "admin/peek_shows_without_delivering",
                 "groups/a_waiting_head_holds_its_group",
+                pick,
                 replace,
                 uncounted,
                 "leases/a_release_can_wait",

@@ -46,6 +46,8 @@ mod simulation;
 #[cfg(feature = "engine")]
 mod streams;
 mod support;
+#[cfg(feature = "engine")]
+mod telemetry;
 #[cfg(feature = "servers")]
 mod testbed;
 #[cfg(feature = "engine")]

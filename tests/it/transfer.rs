@@ -1,8 +1,11 @@
 //! Moves and redrives.
 
-use cloudbridge::driver::queue::Action;
+use std::num::NonZeroU32;
+
+use cloudbridge::driver::queue::{Action, Stored};
 use cloudbridge::prelude::*;
 use cloudbridge::{Error, ErrorKind};
+use tokio::time::Instant;
 
 use crate::support::*;
 
@@ -103,4 +106,71 @@ async fn an_emulated_peek_shows_each_message_once_and_gives_all_back() {
     let shown = peek(&cloud, "q").await;
     assert_eq!(shown, numbers(25).into_iter().map(Message::from).collect::<Vec<_>>());
     assert_eq!(counts(&cloud, "q").await, [25, 0, 0, 0]);
+}
+
+fn is_odd(stored: &Stored) -> bool {
+    stored.message.body().last().is_some_and(|digit| digit % 2 == 1)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_filter_takes_just_its_messages_at_its_rate_on_any_broker() {
+    for broker in Broker::ALL {
+        let cloud = faulty(broker).await;
+        send(&cloud, "q", numbers(600)).await;
+        let (queue, rate) = (cloud.queue("q"), NonZeroU32::MIN);
+        let odd_ones = || queue.move_to(&cloud.queue("to")).only(is_odd).max(290);
+        assert_eq!(odd_ones().dry_run().await.unwrap(), 290, "{broker:?}");
+        assert!(!cloud.queue("to").exists().await.unwrap());
+
+        // This outlasts the leases of those that stay.
+        let began = Instant::now();
+        assert_eq!(odd_ones().rate(rate).run().await.unwrap(), 290, "{broker:?}");
+        assert_eq!(began.elapsed().as_secs(), 289, "{broker:?}");
+        let odd = numbers(580).into_iter().skip(1).step_by(2).map(Message::from);
+        assert_eq!(peek(&cloud, "to").await, Vec::from_iter(odd), "{broker:?}");
+
+        assert_eq!(queue.discard().only(is_odd).run().await.unwrap(), 10, "{broker:?}");
+        assert_eq!(counts(&cloud, "q").await, [300, 0, 0, 0], "{broker:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_message_deep_in_a_group_is_found_or_said_to_be_out_of_reach() {
+    for (broker, moved) in [(Broker::Full, 1), (Broker::Narrow, 0)] {
+        let (cloud, warnings) = (faulty(broker).await, Warnings::record());
+        send(&cloud, "q.fifo", numbers(1500).into_iter().map(|n| Message::from(n).with_group("g")))
+            .await;
+        let one = cloud.queue("q.fifo").discard().only(|it| it.message.body() == "1400");
+        assert_eq!(one.run().await.unwrap(), moved);
+        assert_eq!(counts(&cloud, "q.fifo").await, [1500 - moved, 0, 0, 0]);
+        assert_eq!(warnings.text().contains("only 10 messages"), moved == 0, "{}", warnings.text());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_filtered_redrive_that_races_a_failing_listener_ends() {
+    for broker in [Broker::Full, Broker::Narrow] {
+        let cloud = faulty(broker).await;
+        send(&cloud, "q", numbers(1200)).await;
+        let running = listen(&cloud, "q", options().max_attempts(1).concurrency(10), fail).await;
+        running.drained().await.unwrap();
+
+        let redrive = cloud.queue("q").redrive().await.unwrap().only(is_odd);
+        assert_eq!(redrive.rate(NonZeroU32::new(100).unwrap()).run().await.unwrap(), 600);
+        finish(&running).await;
+        assert_eq!(counts(&cloud, "q").await, [0, 0, 0, 1200]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stopped_transfer_gives_back_all_that_it_holds() {
+    for broker in Broker::ALL {
+        let (cloud, stop) = (faulty(broker).await, CancellationToken::new());
+        send(&cloud, "q", numbers(40)).await;
+        let transfer =
+            cloud.queue("q").move_to(&cloud.queue("to")).only(is_odd).rate(NonZeroU32::MIN);
+        let transfer = transfer.stop_on(stop.clone()).on_progress(move |_| stop.cancel());
+        assert_eq!(transfer.run().await.unwrap(), 1);
+        assert_eq!(counts(&cloud, "q").await, [39, 0, 0, 0]);
+    }
 }

@@ -32,6 +32,7 @@ pub enum Broker {
 enum Case {
     Loop,
     Plain,
+    Tuned,
     BesideDelayed,
     Ordered,
     BesideBlocked,
@@ -66,9 +67,10 @@ pub fn compare(runner: &Runner, broker: Broker) -> Result<()> {
         }
     };
     let count = 100_000;
-    let [by_hand, plain, deep, delayed, ordered] = runner.medians([
+    let [by_hand, plain, _, deep, delayed, ordered] = runner.medians([
         Subject { name: "Hand-batched loop", count, run: &case("loop") },
         Subject { name: "CloudBridge", count, run: &case("plain") },
+        Subject { name: "With `queueCapacity: 1000`", count, run: &case("tuned") },
         Subject { name: "A backlog of a million", count: 10 * count, run: &case("plain") },
         Subject { name: "Beside a million delayed", count, run: &case("beside-delayed") },
         Subject { name: "In 1,000 groups", count, run: &case("ordered") },
@@ -129,10 +131,11 @@ impl Step {
                 measure(count, rabbitmq::drain(count)).await
             }
             (Phase::Drain, ..) => {
-                let mut options = ListenerOptions::new();
-                if is_ordered {
-                    options = options.on_exhausted(OnExhausted::Hold);
-                }
+                let options = match case {
+                    Case::Tuned => ListenerOptions::new().queue_capacity(1000),
+                    _ if is_ordered => ListenerOptions::new().on_exhausted(OnExhausted::Hold),
+                    _ => ListenerOptions::new(),
+                };
                 measure(count, engine::drain(&cloud, queue.name(), count, options)).await
             }
 

@@ -6,7 +6,7 @@ use cloudbridge::Cloud;
 use cloudbridge::config::Setting;
 use serde_json::json;
 
-use crate::console::{Console, printable, set_bytes};
+use crate::terminal::{Terminal, printable, set_bytes};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -23,9 +23,9 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    pub(crate) fn run(self, cloud: &Cloud, console: Console) -> Result<()> {
+    pub(crate) fn run(self, cloud: &Cloud, terminal: Terminal) -> Result<()> {
         let Self::Get { key, reveal } = self else {
-            return list(&cloud.config().settings(), false, console);
+            return list(&cloud.config().settings(), false, terminal);
         };
         let mut settings = cloud.config().settings_under(&key);
         if settings.is_empty() {
@@ -33,12 +33,12 @@ impl Command {
         }
         match settings.as_slice() {
             [] => bail!("{key} is not set; `cloudbridge config show` lists what is"),
-            [only] if !console.json => {
+            [only] if !terminal.json => {
                 // A binary secret is written exactly.
                 let is_text = str::from_utf8(value(only, reveal)).is_ok();
-                console.write(&[value(only, reveal), if is_text { b"\n" } else { b"" }].concat())
+                terminal.write(&[value(only, reveal), if is_text { b"\n" } else { b"" }].concat())
             }
-            settings => list(settings, reveal, console),
+            settings => list(settings, reveal, terminal),
         }
     }
 }
@@ -47,13 +47,13 @@ fn value(setting: &Setting, reveal: bool) -> &[u8] {
     if reveal { setting.reveal_bytes() } else { setting.value().as_bytes() }
 }
 
-fn list(settings: &[Setting], reveal: bool, console: Console) -> Result<()> {
+fn list(settings: &[Setting], reveal: bool, terminal: Terminal) -> Result<()> {
     settings.iter().try_for_each(|setting| {
         let (key, value, origin) = (setting.key(), value(setting, reveal), setting.origin());
         let assignment =
             printable(&format!("{key} = {}", str::from_utf8(value).unwrap_or("<binary>")));
         let mut record = json!({ "key": key, "origin": origin.to_string() });
         set_bytes(&mut record, "value", value);
-        console.data(format_args!("{assignment:70}  # {origin}"), record)
+        terminal.data(format_args!("{assignment:70}  # {origin}"), record)
     })
 }

@@ -9,9 +9,9 @@ use cloudbridge::babel::envelope::{
     AesGcm, KeyRing, Layout, Schema, UnreachableMarks, protect, unprotect,
 };
 
-use crate::console::Console;
 use crate::input::Input;
 use crate::misuse;
+use crate::terminal::Terminal;
 
 /// Each reads one envelope on standard input, and prints it.
 #[derive(Subcommand)]
@@ -48,7 +48,7 @@ pub(crate) struct Encryption {
 }
 
 impl Command {
-    pub(crate) async fn run(self, console: Console) -> Result<()> {
+    pub(crate) async fn run(self, terminal: Terminal) -> Result<()> {
         let envelope = match self {
             Self::Check { schema: None } => read_envelope().await?,
             Self::Check { schema: Some(file) } => {
@@ -79,7 +79,7 @@ impl Command {
                 envelope
             }
         };
-        console.write(&[&envelope.encode()[..], b"\n"].concat())
+        terminal.write(&[&envelope.encode()[..], b"\n"].concat())
     }
 }
 

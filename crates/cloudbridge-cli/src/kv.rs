@@ -12,8 +12,8 @@ use cloudbridge::{Cloud, ErrorKind, KvClient};
 use futures_util::TryStreamExt;
 use serde_json::{Value, json};
 
-use crate::console::{Console, counted, printable, progress, set_bytes};
 use crate::input::Input;
+use crate::terminal::{Terminal, counted, printable, progress, set_bytes};
 use crate::{messages, misuse};
 
 const PARALLEL_COPIES: usize = 32;
@@ -76,33 +76,33 @@ pub(crate) struct Copy {
 }
 
 impl Command {
-    pub(crate) async fn run(self, cloud: &Cloud, console: Console) -> Result<()> {
+    pub(crate) async fn run(self, cloud: &Cloud, terminal: Terminal) -> Result<()> {
         let kv = cloud.kv();
         match self {
             Self::Get { key } => {
                 let entry =
                     kv.entry(&key).await?.with_context(|| format!("there is no key {key:?}"))?;
-                if console.json {
-                    return console.line(record(&entry));
+                if terminal.json {
+                    return terminal.line(record(&entry));
                 }
                 let needs_newline =
                     std::io::stdout().is_terminal() && !entry.value.ends_with(b"\n");
-                console.write(&entry.value)?;
-                console.write(if needs_newline { b"\n" } else { b"" })
+                terminal.write(&entry.value)?;
+                terminal.write(if needs_newline { b"\n" } else { b"" })
             }
-            Self::Put(put) => put.run(&kv, console).await,
+            Self::Put(put) => put.run(&kv, terminal).await,
             Self::Delete { key } => {
                 kv.delete(&key).await?;
-                console.done(format_args!("deleted {key:?}"), json!({ "deleted": key }))
+                terminal.done(format_args!("deleted {key:?}"), json!({ "deleted": key }))
             }
             Self::List { prefix } => {
                 let mut entries = kv.list(&prefix);
                 while let Some(entry) = entries.try_next().await? {
-                    console.data(printable(&entry.key), record(&entry))?;
+                    terminal.data(printable(&entry.key), record(&entry))?;
                 }
                 Ok(())
             }
-            Self::Copy(copy) => copy.run(cloud, console).await,
+            Self::Copy(copy) => copy.run(cloud, terminal).await,
         }
     }
 }
@@ -116,7 +116,7 @@ fn record(entry: &Entry) -> Value {
 }
 
 impl Put {
-    async fn run(self, kv: &KvClient, console: Console) -> Result<()> {
+    async fn run(self, kv: &KvClient, terminal: Terminal) -> Result<()> {
         let value = match &self.file {
             Some(file) => Input::open(file).await?.whole().await?,
             None => self.value.unwrap_or_default().into_encoded_bytes(),
@@ -130,7 +130,7 @@ impl Put {
             options = options.ttl(ttl);
         }
         let (version, key) = (kv.put_with(&self.key, value, options).await?, &self.key);
-        console.done(
+        terminal.done(
             format_args!("stored {key:?}"),
             json!({ "key": key, "version": version.as_str() }),
         )
@@ -138,7 +138,7 @@ impl Put {
 }
 
 impl Copy {
-    async fn run(self, cloud: &Cloud, console: Console) -> Result<()> {
+    async fn run(self, cloud: &Cloud, terminal: Terminal) -> Result<()> {
         if self.from == self.to {
             return Err(misuse("give --from or --to, and different connections if both"));
         }
@@ -154,7 +154,7 @@ impl Copy {
             bar.inc(1);
         }
         bar.finish_and_clear();
-        console.done(
+        terminal.done(
             format_args!(
                 "copied {}; skipped {skipped} that existed or expired",
                 counted(copied, "key")

@@ -6,8 +6,8 @@ use anyhow::{Context, Result, bail};
 use cloudbridge::listener::shutdown_signal;
 use serde_json::json;
 
-use crate::console::{Console, counted, progress};
 use crate::input::Input;
+use crate::terminal::{Terminal, counted, progress};
 
 /// Only a regular file can be read twice.
 pub(crate) async fn can_be_checked(path: &Path) -> bool {
@@ -50,7 +50,7 @@ struct Tally {
 impl LineFile<'_> {
     pub(crate) async fn send<T, Id>(
         &self,
-        console: Console,
+        terminal: Terminal,
         make: impl Fn(String) -> Result<T>,
         send: impl AsyncFn(Vec<T>) -> Vec<cloudbridge::Result<Id>>,
     ) -> Result<()> {
@@ -58,7 +58,7 @@ impl LineFile<'_> {
         let result = self.send_lines(make, send, &mut tally).await;
 
         let Tally { sent, reached, failed } = tally;
-        let reported = console.done(
+        let reported = terminal.done(
             format_args!("sent {} to {:?}", counted(sent, self.noun), self.destination),
             json!({ "sent": sent, "last_line": reached, "failed_lines": failed }),
         );

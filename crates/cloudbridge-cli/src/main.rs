@@ -3,7 +3,9 @@
 mod config;
 mod console;
 mod dlq;
+mod doctor;
 mod envelope;
+mod examples;
 mod input;
 mod kv;
 mod lines;
@@ -14,24 +16,26 @@ mod outbox;
 mod queue;
 mod send;
 mod stream;
+mod terminal;
+mod verify;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use cloudbridge::{Cloud, CloudBuilder, ErrorKind};
 use tracing_subscriber::EnvFilter;
 
-use self::console::Console;
+use self::terminal::Terminal;
 
 /// Send, listen and look after queues on any provider.
 ///
 /// Settings come from cloudbridge.yaml and CLOUD_* variables. With neither, messages are kept in
 /// SQLite, under .cloudbridge in the working directory.
 #[derive(Parser)]
-#[command(name = "cloudbridge", version, max_term_width = 100)]
+#[command(name = "cloudbridge", version, max_term_width = 100, after_help = examples::ALL)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -62,41 +66,58 @@ struct Global {
 #[derive(Subcommand)]
 enum Command {
     /// Send a message, or one for each line of a file
+    #[command(after_help = examples::SEND)]
     Send(send::Send),
     /// Print a queue's messages, or run a command for each
+    #[command(after_help = examples::LISTEN)]
     Listen(listen::Listen),
     /// Create, count, read, move and remove queues
-    #[command(subcommand)]
+    #[command(subcommand, after_help = examples::QUEUE)]
     Queue(queue::Command),
-    /// Read, redrive and remove dead letters
-    #[command(subcommand)]
+    /// Find, redrive, export and remove dead letters
+    #[command(subcommand, after_help = examples::DLQ)]
     Dlq(dlq::Command),
     /// Put records in a sharded stream, and read them as a group
-    #[command(subcommand)]
+    #[command(subcommand, after_help = examples::STREAM)]
     Stream(stream::Command),
     /// Read and write the key-value store
-    #[command(subcommand)]
+    #[command(subcommand, after_help = examples::KV)]
     Kv(kv::Command),
     /// Read, write and list objects by their URLs
+    #[command(after_help = examples::OBJECT)]
     Object(object::Objects),
     /// Publish, count and mend the outbox
-    #[command(subcommand)]
+    #[command(subcommand, after_help = examples::OUTBOX)]
     Outbox(outbox::Command),
     /// Check, encrypt and decrypt a BabelQueue envelope
-    #[command(subcommand)]
+    #[command(subcommand, after_help = examples::ENVELOPE)]
     Envelope(envelope::Command),
     /// Show the effective settings
-    #[command(subcommand)]
+    #[command(subcommand, after_help = examples::CONFIG)]
     Config(config::Command),
+    /// Check the configuration, the credentials and each configured queue, and say what to fix
+    #[command(after_help = examples::DOCTOR)]
+    Doctor,
+    /// Test each promise against your own provider, on temporary queues
+    #[command(after_help = examples::VERIFY)]
+    Verify(verify::Verify),
+    /// Serve a web page of queues, dead letters, streams and the outbox, on loopback
+    #[command(after_help = examples::CONSOLE)]
+    Console(console::Console),
+    /// Print the script that completes these commands in a shell
+    #[command(after_help = examples::COMPLETIONS)]
+    Completions { shell: clap_complete::Shell },
 }
 
 fn main() -> ExitCode {
     let Cli { command, global } = Cli::parse();
     log_to_stderr(
         &global,
+        matches!(command, Command::Verify(_)),
         matches!(
             command,
             Command::Listen(_)
+                | Command::Console(_)
                 | Command::Stream(stream::Command::Listen(_))
                 | Command::Outbox(outbox::Command::Relay { .. })
         ),
@@ -108,7 +129,7 @@ fn main() -> ExitCode {
         result
     });
     match result {
-        Err(error) if !error.is::<console::Closed>() => {
+        Err(error) if !error.is::<terminal::Closed>() => {
             // With standard error gone, the exit code is all that is left to tell.
             writeln!(io::stderr(), "error: {error:#}").ok();
             ExitCode::from(if is_misuse(&error) { 2 } else { 1 })
@@ -118,22 +139,26 @@ fn main() -> ExitCode {
 }
 
 async fn run(command: Command, global: Global) -> Result<()> {
-    let mut builder = builder(&global);
-    if let Command::Queue(command) = &command {
-        builder = command.configure(builder);
-    }
-    let (cloud, console) = (builder.build(), Console::new(global.json, global.yes));
+    let (builder, terminal) = (builder(&global), Terminal::new(global.json, global.yes));
     match command {
-        Command::Send(send) => send.run(&cloud.await?, console).await,
-        Command::Listen(listen) => listen.run(&cloud.await?, console).await,
-        Command::Queue(command) => command.run(&cloud.await?, console).await,
-        Command::Dlq(command) => command.run(&cloud.await?, console).await,
-        Command::Stream(command) => command.run(&cloud.await?, console).await,
-        Command::Kv(command) => command.run(&cloud.await?, console).await,
-        Command::Object(command) => command.run(&cloud.await?, console).await,
-        Command::Outbox(command) => command.run(&cloud.await?, console).await,
-        Command::Envelope(command) => command.run(console).await,
-        Command::Config(command) => command.run(&cloud.await?, console),
+        Command::Send(send) => send.run(&builder.build().await?, terminal).await,
+        Command::Listen(listen) => listen.run(builder, terminal).await,
+        Command::Queue(command) => command.run(builder, terminal).await,
+        Command::Dlq(command) => command.run(&builder.build().await?, terminal).await,
+        Command::Stream(command) => command.run(builder, terminal).await,
+        Command::Kv(command) => command.run(&builder.build().await?, terminal).await,
+        Command::Object(command) => command.run(&builder.build().await?, terminal).await,
+        Command::Outbox(command) => command.run(&builder.build().await?, terminal).await,
+        Command::Envelope(command) => command.run(terminal).await,
+        Command::Config(command) => command.run(&builder.build().await?, terminal),
+        Command::Doctor => doctor::run(builder, terminal).await,
+        Command::Verify(verify) => verify.run(builder, terminal).await,
+        Command::Console(console) => console.run(builder.build().await?, terminal).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "cloudbridge", &mut script);
+            terminal.write(&script)
+        }
     }
 }
 
@@ -148,11 +173,14 @@ fn builder(global: &Global) -> CloudBuilder {
     builder
 }
 
-fn log_to_stderr(global: &Global, is_long_running: bool) {
+fn log_to_stderr(global: &Global, fails_on_purpose: bool, is_long_running: bool) {
     // The SDKs' own warnings only repeat what our errors say.
     let level = if global.quiet { "warn" } else { "info" };
     // lapin logs each refusal as an error, also the answer that a queue does not exist.
-    let usual = format!("error,lapin=off,cloudbridge={level}");
+    let usual = match fails_on_purpose {
+        true => format!("off,cloudbridge::verify={level}"),
+        false => format!("error,lapin=off,cloudbridge={level},cloudbridge::telemetry=off"),
+    };
     let filter = std::env::var("CLOUDBRIDGE_LOG").unwrap_or(usual);
     let logs = tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::new(filter))

@@ -1,14 +1,16 @@
 //! What `queue` and `dlq` both do with messages: show, move and purge them.
 
-use std::time::SystemTime;
+use std::num::NonZeroU32;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, bail};
+use clap::Args;
 use cloudbridge::listener::shutdown_signal;
 use cloudbridge::queue::Transfer;
-use cloudbridge::{CancellationToken, Message, QueueClient};
+use cloudbridge::{CancellationToken, Message, QueueClient, Support};
 use serde_json::{Value, json};
 
-use crate::console::{Console, counted, printable, progress, set_bytes};
+use crate::terminal::{Terminal, counted, printable, progress, set_bytes};
 
 const PREVIEW_BYTES: usize = 200;
 
@@ -24,7 +26,9 @@ pub(crate) fn record(id: &str, message: &Message, sent_at: Option<SystemTime>) -
 }
 
 pub(crate) fn timestamp(time: SystemTime) -> String {
-    humantime::format_rfc3339_millis(time).to_string()
+    // A sender can claim any time, and the format ends with the year 9999.
+    let last = UNIX_EPOCH + Duration::from_secs(253_402_300_799);
+    humantime::format_rfc3339_millis(time.clamp(UNIX_EPOCH, last)).to_string()
 }
 
 /// The start of the body, on one line.
@@ -40,41 +44,97 @@ pub(crate) fn preview(message: &Message) -> String {
     }
 }
 
-/// Runs a move or a redrive out of `from`. Ctrl-C ends it after the batch in hand.
-pub(crate) async fn transfer(
-    transfer: Transfer,
-    from: &QueueClient,
-    max: Option<u64>,
-    console: Console,
-) -> Result<()> {
-    let max = max.unwrap_or(u64::MAX);
-    let bar = progress("moving", from.stats().await?.ready.map(|ready| ready.min(max)))?;
-    let (stop, interrupted, shown) = (CancellationToken::new(), shutdown_signal()?, bar.clone());
-    let transfer = transfer.max(max).stop_on(stop.clone());
-    let mut running = std::pin::pin!(transfer.on_progress(move |n| shown.set_position(n)).run());
-    let moved = tokio::select! {
-        moved = &mut running => moved?,
-        () = interrupted => {
-            stop.cancel();
-            running.await?
-        }
-    };
-    bar.finish_and_clear();
+/// Whether the messages can be read only by receiving them. `queue` must exist.
+pub(crate) async fn looking_delivers(queue: &QueueClient) -> cloudbridge::Result<bool> {
+    Ok(queue.capabilities().await?.peek == Support::Emulated)
+}
 
-    let (left, name) = (from.stats().await?.known_total(), from.name());
-    let rest = left.map(|left| format!("; {left} left in {name:?}")).unwrap_or_default();
-    let summary = format!("moved {}{rest}", counted(moved, "message"));
-    console.done(summary, json!({ "moved": moved, "left": left }))?;
-    if stop.is_cancelled() {
-        bail!("interrupted");
+pub(crate) async fn warn_if_costly(queue: &QueueClient) -> Result<()> {
+    // Asking a missing queue for its capabilities could create it.
+    if queue.exists().await? && looking_delivers(queue).await? {
+        let name = queue.name();
+        tracing::warn!("each look at a message in {name:?} counts as a delivery, or an attempt");
     }
     Ok(())
 }
 
-pub(crate) async fn purge(queue: &QueueClient, console: Console) -> Result<()> {
+#[derive(Args)]
+pub(crate) struct Pace {
+    /// The most messages to take
+    #[arg(long, value_name = "N")]
+    max: Option<u64>,
+    /// The most to take in a second
+    #[arg(long, value_name = "N")]
+    rate: Option<NonZeroU32>,
+    /// Count the messages that it would take, and change nothing
+    #[arg(long)]
+    pub(crate) dry_run: bool,
+}
+
+/// What a transfer does, for its report.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Extent {
+    All,
+    Some,
+    Removal,
+}
+
+impl Pace {
+    pub(crate) fn is_limited(&self) -> bool {
+        self.max.is_some() || self.rate.is_some()
+    }
+
+    /// Runs a transfer out of `from`. Ctrl-C ends it after the batch in hand.
+    pub(crate) async fn run(
+        &self,
+        transfer: Transfer,
+        from: &QueueClient,
+        extent: Extent,
+        terminal: Terminal,
+    ) -> Result<()> {
+        let [verb, doing, done] = match extent {
+            Extent::Removal => ["remove", "removing", "removed"],
+            Extent::All | Extent::Some => ["move", "moving", "moved"],
+        };
+        let max = self.max.unwrap_or(u64::MAX);
+        let transfer = self.rate.into_iter().fold(transfer.max(max), Transfer::rate);
+        if self.dry_run {
+            warn_if_costly(from).await?;
+            let count = transfer.dry_run().await?;
+            let text = format!("would {verb} {}", counted(count, "message"));
+            return terminal.data(text, json!({ format!("would_{verb}"): count }));
+        }
+
+        let total = from.stats().await?.ready.filter(|_| extent == Extent::All);
+        let bar = progress(doing, total.map(|ready| ready.min(max)))?;
+        let (stop, interrupted, shown) =
+            (CancellationToken::new(), shutdown_signal()?, bar.clone());
+        let transfer = transfer.stop_on(stop.clone()).on_progress(move |n| shown.set_position(n));
+        let mut running = std::pin::pin!(transfer.run());
+        let count = tokio::select! {
+            count = &mut running => count?,
+            () = interrupted => {
+                stop.cancel();
+                running.await?
+            }
+        };
+        bar.finish_and_clear();
+
+        let (left, name) = (from.stats().await?.known_total(), from.name());
+        let rest = left.map(|left| format!("; {left} left in {name:?}")).unwrap_or_default();
+        let summary = format!("{done} {}{rest}", counted(count, "message"));
+        terminal.done(summary, json!({ done: count, "left": left }))?;
+        if stop.is_cancelled() {
+            bail!("interrupted");
+        }
+        Ok(())
+    }
+}
+
+pub(crate) async fn purge(queue: &QueueClient, terminal: Terminal) -> Result<()> {
     let (count, name) = (queue.stats().await?.known_total(), queue.name());
     let messages = count.map_or("all messages".to_owned(), |count| counted(count, "message"));
-    console.confirm(format_args!("remove {messages} from {name:?}")).await?;
+    terminal.confirm(format_args!("remove {messages} from {name:?}")).await?;
     queue.purge().await?;
-    console.done(format_args!("purged {name:?}"), json!({ "purged": name }))
+    terminal.done(format_args!("purged {name:?}"), json!({ "purged": name }))
 }

@@ -5,10 +5,10 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use clap::{Subcommand, ValueEnum};
 use cloudbridge::Cloud;
-use cloudbridge::outbox::{Outbox, Row, RowId};
+use cloudbridge::outbox::{Outbox, OutboxStatus, Row, RowId};
 use serde_json::{Value, json};
 
-use crate::console::{Console, counted, printable};
+use crate::terminal::{Terminal, counted, printable};
 
 const PAGE: u16 = 1000;
 
@@ -54,12 +54,12 @@ pub(crate) enum Database {
 }
 
 impl Command {
-    pub(crate) async fn run(self, cloud: &Cloud, console: Console) -> Result<()> {
+    pub(crate) async fn run(self, cloud: &Cloud, terminal: Terminal) -> Result<()> {
         let outbox = cloud.outbox();
         match self {
             Self::Init => {
                 outbox.create_tables().await?;
-                console.done(format_args!("{outbox} has its tables"), json!({ "ready": true }))
+                terminal.done(format_args!("{outbox} has its tables"), json!({ "ready": true }))
             }
             Self::Schema { database } => {
                 let sql = match database {
@@ -67,15 +67,15 @@ impl Command {
                     Database::Postgres => cloudbridge::postgres::OUTBOX_TABLES,
                     Database::Sqlite => cloudbridge::sqlite::OUTBOX_TABLES,
                 };
-                console.data(sql.trim_end(), json!({ "sql": sql }))
+                terminal.data(sql.trim_end(), json!({ "sql": sql }))
             }
             Self::Relay { until_empty: false } => Ok(outbox.relay().run().await?),
-            Self::Relay { until_empty: true } => drain(&outbox, console).await,
-            Self::Status { max } => status(&outbox, max, console).await,
+            Self::Relay { until_empty: true } => drain(&outbox, terminal).await,
+            Self::Status { max } => status(&outbox, max, terminal).await,
             Self::Retry { ids, all } => {
                 let rows =
                     if all { retry_all(&outbox).await? } else { retry(&outbox, &ids).await? };
-                console.done(
+                terminal.done(
                     format_args!("made {} due", counted(rows, "row")),
                     json!({ "retried": rows }),
                 )
@@ -85,26 +85,26 @@ impl Command {
                 ids.dedup();
                 check_failed(&outbox, &ids).await?;
                 let rows = counted(ids.len() as u64, "row");
-                console.confirm(format_args!("remove {rows} unpublished from {outbox}")).await?;
+                terminal.confirm(format_args!("remove {rows} unpublished from {outbox}")).await?;
                 outbox.discard(&ids).await?;
-                console.done(format_args!("discarded {rows}"), json!({ "discarded": ids.len() }))
+                terminal.done(format_args!("discarded {rows}"), json!({ "discarded": ids.len() }))
             }
         }
     }
 }
 
-async fn drain(outbox: &Outbox, console: Console) -> Result<()> {
+async fn drain(outbox: &Outbox, terminal: Terminal) -> Result<()> {
     let published = outbox.relay().drain(u32::MAX).await?.published;
     let left = outbox.status().await?.pending;
     let summary = format!("published {}", counted(published, "message"));
-    console.done(summary, json!({ "published": published, "left": left }))?;
+    terminal.done(summary, json!({ "published": published, "left": left }))?;
     if left > 0 {
         bail!("{} left; see `cloudbridge outbox status`", counted(left, "row"));
     }
     Ok(())
 }
 
-async fn status(outbox: &Outbox, max: u16, console: Console) -> Result<()> {
+async fn status(outbox: &Outbox, max: u16, terminal: Terminal) -> Result<()> {
     let (status, rows) = (outbox.status().await?, outbox.failing(0, max).await?);
     let oldest = status.oldest.map(|age| age.as_secs());
     let mut lines = vec![format!("pending: {}\nfailing: {}", status.pending, status.failing)];
@@ -116,13 +116,16 @@ async fn status(outbox: &Outbox, max: u16, console: Console) -> Result<()> {
         let place = format!("queue {queue:?}{}", group.unwrap_or_default());
         format!("row {id}  {place}  attempts: {attempts}\n  {error}")
     }));
-    let record = json!({
+    terminal.data(lines.join("\n"), summary(&status, &rows))
+}
+
+pub(crate) fn summary(status: &OutboxStatus, failing: &[Row]) -> Value {
+    json!({
         "pending": status.pending,
         "failing": status.failing,
-        "oldest_seconds": oldest,
-        "rows": Value::from_iter(rows.iter().map(record)),
-    });
-    console.data(lines.join("\n"), record)
+        "oldest_seconds": status.oldest.map(|age| age.as_secs()),
+        "rows": Value::from_iter(failing.iter().map(record)),
+    })
 }
 
 fn record(row: &Row) -> Value {

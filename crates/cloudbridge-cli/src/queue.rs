@@ -2,20 +2,29 @@
 
 use anyhow::Result;
 use clap::Subcommand;
-use cloudbridge::{Cloud, CloudBuilder, QueueClient, Support};
+use cloudbridge::setup::{Resource, ResourceKind};
+use cloudbridge::{Cloud, CloudBuilder};
 use futures_util::TryStreamExt;
 use serde_json::json;
 
-use crate::console::{Console, counted, printable};
-use crate::messages;
+use crate::messages::{self, Extent};
+use crate::misuse;
+use crate::terminal::{Terminal, counted, printable};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Print the names of all queues
     List,
-    /// Create a queue and its dead-letter queue
+    /// Create a queue and its dead-letter queue, or all that the configuration names
     Create {
-        queue: String,
+        #[arg(required_unless_present = "all")]
+        queue: Option<String>,
+        /// Every entry of cloud.queues and cloud.streams, with their dead-letter queues
+        #[arg(long, conflicts_with_all = ["queue", "ordered"])]
+        all: bool,
+        /// Show what is missing, and create nothing
+        #[arg(long)]
+        dry_run: bool,
         /// Keep each group in order, as a name that ends in .fifo does
         #[arg(long)]
         ordered: bool,
@@ -41,81 +50,87 @@ pub(crate) enum Command {
     Move {
         from: String,
         to: String,
-        /// The most to move
-        #[arg(long, value_name = "N")]
-        max: Option<u64>,
+        #[command(flatten)]
+        pace: messages::Pace,
     },
 }
 
 impl Command {
-    pub(crate) fn configure(&self, builder: CloudBuilder) -> CloudBuilder {
+    fn configure(&self, builder: CloudBuilder) -> CloudBuilder {
         match self {
-            Self::Create { queue, ordered: true } => {
+            Self::Create { queue: Some(queue), ordered: true, .. } => {
                 builder.set(format!("cloud.queues.[{queue}].ordered"), true)
             }
             _ => builder,
         }
     }
 
-    pub(crate) async fn run(self, cloud: &Cloud, console: Console) -> Result<()> {
+    pub(crate) async fn run(self, builder: CloudBuilder, terminal: Terminal) -> Result<()> {
+        let cloud = &self.configure(builder).build().await?;
         match self {
             Self::List => {
                 let names = cloud.queue_names().await?;
                 names
                     .iter()
-                    .try_for_each(|name| console.data(printable(name), json!({ "name": name })))
+                    .try_for_each(|name| terminal.data(printable(name), json!({ "name": name })))
             }
-            Self::Create { queue, .. } => {
+            Self::Create { queue: None, dry_run, .. } => {
+                provision(&cloud.resources().await?, dry_run, terminal).await
+            }
+            Self::Create { queue: Some(queue), dry_run: true, .. } => {
+                provision(&cloud.queue(queue).resources().await?, true, terminal).await
+            }
+            Self::Create { queue: Some(queue), .. } => {
                 cloud.queue(&queue).create().await?;
-                console.done(format_args!("{queue:?} is ready"), json!({ "created": queue }))
+                terminal.done(format_args!("{queue:?} is ready"), json!({ "created": queue }))
             }
             Self::Delete { queue: name } => {
                 let queue = cloud.queue(&name);
                 let count = queue.stats().await?.known_total();
                 let messages = count.map_or("messages".to_owned(), |n| counted(n, "message"));
-                console.confirm(format_args!("delete {name:?} and its {messages}")).await?;
+                terminal.confirm(format_args!("delete {name:?} and its {messages}")).await?;
                 queue.delete().await?;
-                console.done(format_args!("deleted {name:?}"), json!({ "deleted": name }))
+                terminal.done(format_args!("deleted {name:?}"), json!({ "deleted": name }))
             }
             Self::Stats { queues } if queues.is_empty() => {
-                stats(cloud, &cloud.queue_names().await?, console).await
+                stats(cloud, &cloud.queue_names().await?, terminal).await
             }
-            Self::Stats { queues } => stats(cloud, &queues, console).await,
+            Self::Stats { queues } => stats(cloud, &queues, terminal).await,
             Self::Peek { queue, max } => {
                 let queue = cloud.queue(queue);
-                warn_if_costly(&queue).await?;
+                messages::warn_if_costly(&queue).await?;
                 let mut oldest = queue.peek(max);
                 while let Some(stored) = oldest.try_next().await? {
                     let mut record = messages::record(&stored.id, &stored.message, stored.sent_at);
                     record["deliveries"] = stored.deliveries.into();
                     let body = messages::preview(&stored.message);
-                    console.data(format_args!("{}\t{body}", printable(&stored.id)), record)?;
+                    terminal.data(format_args!("{}\t{body}", printable(&stored.id)), record)?;
                 }
                 Ok(())
             }
-            Self::Purge { queue } => messages::purge(&cloud.queue(queue), console).await,
-            Self::Move { from, to, max } => {
+            Self::Purge { queue } => messages::purge(&cloud.queue(queue), terminal).await,
+            Self::Move { from, to, pace } => {
                 let from = cloud.queue(from);
-                messages::transfer(from.move_to(&cloud.queue(to)), &from, max, console).await
+                pace.run(from.move_to(&cloud.queue(to)), &from, Extent::All, terminal).await
             }
         }
     }
 }
 
-async fn stats(cloud: &Cloud, names: &[String], console: Console) -> Result<()> {
+async fn stats(cloud: &Cloud, names: &[String], terminal: Terminal) -> Result<()> {
     let width = names.iter().map(|name| name.chars().count()).fold(5, usize::max).min(80);
     let row = |name: &str, counts: [&str; 4]| {
         format!("{name:width$}{}", counts.map(|count| format!("{count:>11}")).concat())
     };
     for (position, name) in names.iter().enumerate() {
         let stats = cloud.queue(name).stats().await?;
-        if position == 0 && !console.json {
-            console.line(row("queue", ["ready", "in flight", "delayed", "dead"]))?;
+        if position == 0 && !terminal.json {
+            terminal.line(row("queue", ["ready", "in flight", "delayed", "dead"]))?;
         }
         let counts = [stats.ready, stats.in_flight, stats.delayed, stats.dead];
         let shown = counts.map(|count| count.map_or("?".to_owned(), |count| count.to_string()));
         let [ready, in_flight, delayed, dead] = counts;
-        console.data(
+        terminal.data(
             row(&printable(name), shown.each_ref().map(String::as_str)),
             json!({
                 "queue": name,
@@ -129,13 +144,23 @@ async fn stats(cloud: &Cloud, names: &[String], console: Console) -> Result<()> 
     Ok(())
 }
 
-async fn warn_if_costly(queue: &QueueClient) -> Result<()> {
-    // Asking a missing queue for its capabilities could create it.
-    if queue.exists().await? {
-        let can = queue.capabilities().await?;
-        if can.peek == Support::Emulated && can.counts_deliveries && !can.uncounted_release {
-            tracing::warn!("here each look at a message uses up one of its attempts");
-        }
+async fn provision(resources: &[Resource], dry_run: bool, terminal: Terminal) -> Result<()> {
+    if resources.is_empty() {
+        return Err(misuse("the configuration has nothing under cloud.queues or cloud.streams"));
+    }
+    for resource in resources {
+        let state = match (resource.exists(), dry_run) {
+            (true, _) => "exists",
+            (false, true) => "would create",
+            (false, false) => resource.create().await.map(|()| "created")?,
+        };
+        let kind = match resource.kind() {
+            ResourceKind::DeadLetterQueue => "dead-letter queue",
+            ResourceKind::Stream => "stream",
+            _ => "queue",
+        };
+        let record = json!({ "name": resource.name(), "kind": kind, "state": state });
+        terminal.data(format_args!("{state:14}{resource}"), record)?;
     }
     Ok(())
 }

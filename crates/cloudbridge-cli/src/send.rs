@@ -11,10 +11,10 @@ use cloudbridge::{Cloud, Message};
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use crate::console::Console;
 use crate::input::Input;
 use crate::lines::{self, LineFile};
 use crate::misuse;
+use crate::terminal::Terminal;
 
 #[derive(Args)]
 pub(crate) struct Send {
@@ -50,15 +50,15 @@ pub(crate) struct Send {
 }
 
 impl Send {
-    pub(crate) async fn run(self, cloud: &Cloud, console: Console) -> Result<()> {
+    pub(crate) async fn run(self, cloud: &Cloud, terminal: Terminal) -> Result<()> {
         let queue = cloud.queue(&self.queue);
         let body = match (&self.file, &self.body) {
             (Some(file), _) if self.whole => Input::open(file).await?.whole().await?,
-            (Some(file), _) => return self.send_file(cloud, file, console).await,
+            (Some(file), _) => return self.send_file(cloud, file, terminal).await,
             (None, body) => body.clone().unwrap_or_default().into_encoded_bytes(),
         };
         let id = queue.publish(self.publication(body)?).await?;
-        console.data(&id, json!({ "sent": 1, "id": id }))
+        terminal.data(&id, json!({ "sent": 1, "id": id }))
     }
 
     fn publication(&self, body: Vec<u8>) -> Result<Publication<'static>> {
@@ -80,7 +80,7 @@ impl Send {
         made.map_err(|error| misuse(format!("{error:#}")))
     }
 
-    async fn send_file(&self, cloud: &Cloud, file: &Path, console: Console) -> Result<()> {
+    async fn send_file(&self, cloud: &Cloud, file: &Path, terminal: Terminal) -> Result<()> {
         if self.deduplication_id.is_some() {
             return Err(misuse("one --deduplication-id would drop every line but the first"));
         }
@@ -88,7 +88,7 @@ impl Send {
         let queue = cloud.queue(&self.queue);
         let file = LineFile { path: file, total, noun: "message", destination: queue.name() };
         let make = |line: String| self.publication(line.into());
-        file.send(console, make, async |batch| queue.publish_batch(batch).await).await
+        file.send(terminal, make, async |batch| queue.publish_batch(batch).await).await
     }
 
     async fn check(&self, cloud: &Cloud, file: &Path) -> Result<Option<u64>> {

@@ -15,8 +15,8 @@
 //! ```
 //!
 //! A case is skipped only when the driver's capabilities say that it lacks the feature. The suite
-//! creates queues, streams, keys and objects whose names start with `conformance-`, and removes them
-//! afterwards.
+//! creates queues, streams, keys and objects whose names start with its [prefix](Suite::prefix), and
+//! removes them afterwards.
 
 mod contract;
 mod promises;
@@ -28,15 +28,24 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cloudbridge::CloudBuilder;
+use cloudbridge::{CancellationToken, CloudBuilder};
 use futures_util::future::{BoxFuture, FutureExt};
 use futures_util::stream::{self, StreamExt};
+use uuid::Uuid;
 
 pub use self::contract::SecretStore;
 pub use self::report::{Outcome, Report};
 use self::rig::{Rig, Setting, Skip};
 
 const PARALLEL_CASES: usize = 12;
+const IGNORED: [&str; 6] = [
+    "cloud.babelqueue",
+    "cloud.messaging.largePayloads",
+    "cloud.messaging.listener",
+    "cloud.messaging.retry",
+    "cloud.queues",
+    "cloud.streams",
+];
 
 struct Case {
     name: &'static str,
@@ -59,17 +68,38 @@ use cases;
 pub struct Suite {
     setting: Setting,
     only: String,
+    left_out: Vec<(String, String)>,
+    stop: CancellationToken,
+    progress: Box<dyn Fn(&str, &Outcome) + Send + Sync>,
 }
 
 impl Suite {
-    /// The suite sets the few keys that it depends on, and builds the cloud.
+    /// The suite builds the cloud. It ignores what files and variables say of listeners, queues and
+    /// streams, since its cases depend on their own settings.
     pub fn new(cloud: CloudBuilder) -> Self {
-        let builder = cloud.set("cloud.messaging.missingQueue", "fail");
-        let builder = builder.set("cloud.messaging.idleBackoffMs", 50);
-        let (lease, patience) = (Duration::from_secs(2), Duration::from_secs(30));
-        let setting =
-            Setting { builder, lease, patience, objects: None, secrets: None, has_streams: false };
-        Self { setting, only: String::new() }
+        let builder = IGNORED.into_iter().fold(cloud, CloudBuilder::ignore);
+        let builder = builder.set("cloud.messaging.missingQueue", "fail");
+        let setting = Setting {
+            builder: builder.set("cloud.messaging.idleBackoffMs", 50),
+            prefix: format!("conformance-{:.6}-", Uuid::new_v4().simple().to_string()),
+            lease: Duration::from_secs(2),
+            patience: Duration::from_secs(30),
+            objects: None,
+            secrets: None,
+            has_streams: false,
+        };
+        let (only, left_out, stop) = Default::default();
+        Self { setting, only, left_out, stop, progress: Box::new(|_, _| {}) }
+    }
+
+    /// What the name of everything that this run creates starts with.
+    pub fn prefix(&self) -> &str {
+        &self.setting.prefix
+    }
+
+    /// The names of the cases, those that are skipped included.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.cases().map(|case| case.name)
     }
 
     /// Adds the `object/` cases, which write below this URL. Its bucket must exist.
@@ -108,18 +138,47 @@ impl Suite {
         self
     }
 
+    /// Reports the cases whose names hold this text as skipped, for this reason.
+    pub fn skip(mut self, text: impl Into<String>, reason: impl Into<String>) -> Self {
+        self.left_out.push((text.into(), reason.into()));
+        self
+    }
+
+    /// Once `token` is cancelled no case starts. Those that are running end, and clean up.
+    pub fn stop_on(mut self, token: CancellationToken) -> Self {
+        self.stop = token;
+        self
+    }
+
+    /// Is told of each case as it ends.
+    pub fn on_case(mut self, progress: impl Fn(&str, &Outcome) + Send + Sync + 'static) -> Self {
+        self.progress = Box::new(progress);
+        self
+    }
+
     /// Runs the cases, several at a time. It fails only if the cloud cannot be built.
     pub async fn run(self) -> cloudbridge::Result<Report> {
-        let setting = Arc::new(self.setting);
-        let cloud = setting.builder.clone().build().await?;
-        let cases = contract::cases(&setting).chain(promises::cases(&setting));
-        let runs = cases.filter(|case| case.name.contains(&self.only));
-        let runs: Vec<_> =
-            runs.map(|case| run(case, Rig::new(cloud.clone(), setting.clone()))).collect();
+        let cases = Vec::from_iter(self.cases());
+        let Self { setting, left_out, stop, progress, .. } = self;
+        let (cloud, setting) = (setting.builder.clone().build().await?, Arc::new(setting));
+        let runs = cases.into_iter().map(|case| async {
+            let outcome = match left_out.iter().find(|(text, _)| case.name.contains(text)) {
+                Some((_, reason)) => Outcome::Skipped(reason.clone()),
+                None if stop.is_cancelled() => Outcome::Skipped("the run was stopped".to_owned()),
+                None => run(case, Rig::new(cloud.clone(), setting.clone())).await,
+            };
+            progress(case.name, &outcome);
+            (case.name, outcome)
+        });
         let mut outcomes: Vec<_> =
-            stream::iter(runs).buffer_unordered(PARALLEL_CASES).collect().await;
+            stream::iter(Vec::from_iter(runs)).buffer_unordered(PARALLEL_CASES).collect().await;
         outcomes.sort_by_key(|(name, _)| *name);
         Ok(Report::new(outcomes))
+    }
+
+    fn cases(&self) -> impl Iterator<Item = &'static Case> {
+        let all = contract::cases(&self.setting).chain(promises::cases(&self.setting));
+        all.filter(|case| case.name.contains(&self.only))
     }
 }
 
@@ -129,7 +188,7 @@ impl fmt::Debug for Suite {
     }
 }
 
-async fn run(case: &Case, rig: Rig) -> (&'static str, Outcome) {
+async fn run(case: &Case, rig: Rig) -> Outcome {
     let limit = rig.patience() * 4 + rig.lease() * 20;
     let caught = AssertUnwindSafe((case.run)(&rig)).catch_unwind();
     let outcome = match tokio::time::timeout(limit, caught).await {
@@ -140,9 +199,10 @@ async fn run(case: &Case, rig: Rig) -> (&'static str, Outcome) {
         Err(_) => Outcome::Failed(format!("it did not end within {limit:?}")),
     };
     match (rig.clean_up().await, outcome) {
-        (Err(error), Outcome::Passed | Outcome::Skipped(_)) => {
-            (case.name, Outcome::Failed(format!("cannot clean up: {error:#}")))
+        (Ok(()), outcome) => outcome,
+        (Err(error), Outcome::Failed(why)) => {
+            Outcome::Failed(format!("{why}; and it cannot clean up: {error:#}"))
         }
-        (_, outcome) => (case.name, outcome),
+        (Err(error), _) => Outcome::Failed(format!("cannot clean up: {error:#}")),
     }
 }

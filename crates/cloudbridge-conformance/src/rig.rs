@@ -19,6 +19,7 @@ use crate::SecretStore;
 /// What all cases of a run share.
 pub(crate) struct Setting {
     pub(crate) builder: CloudBuilder,
+    pub(crate) prefix: String,
     pub(crate) lease: Duration,
     pub(crate) patience: Duration,
     pub(crate) objects: Option<String>,
@@ -90,7 +91,7 @@ impl Rig {
 
     /// A name that nothing has, and that every provider takes.
     pub(crate) fn fresh_name(&self) -> String {
-        format!("conformance-{:.12}", Uuid::new_v4().simple().to_string())
+        format!("{}{:.8}", self.setting.prefix, Uuid::new_v4().simple().to_string())
     }
 
     /// A new queue, with its dead-letter queue.
@@ -106,10 +107,12 @@ impl Rig {
         let queue = self.cloud.queue(name);
         self.left_behind.lock().await.queues.push(queue.clone());
         let created = queue.create().await;
+        // Also after a failure, which may have come when both were there.
+        let dead_letters = queue.dead_letters().await;
+        self.left_behind.lock().await.queues.extend(dead_letters.clone());
         needs(kind_of(&created) != Some(ErrorKind::Unsupported), if_unsupported)?;
         created?;
-        let dead_letters = queue.dead_letters().await?;
-        self.left_behind.lock().await.queues.push(dead_letters);
+        dead_letters?;
         Ok(queue)
     }
 

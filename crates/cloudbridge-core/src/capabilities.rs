@@ -63,6 +63,9 @@ pub struct Capabilities {
     pub uncounted_release: bool,
     /// [`Action::Replace`](crate::queue::Action::Replace) works.
     pub replace: bool,
+    /// [`Subscription::pick`](crate::queue::Subscription::pick) works. It needs a native peek and
+    /// exact counts.
+    pub picks: bool,
     /// A receive returns early when it is told to stop. Without this a shutdown waits for it, since
     /// the broker would lease messages to a poll that nobody reads.
     pub interruptible_receive: bool,

@@ -39,6 +39,26 @@ pub enum ErrorKind {
     Other,
 }
 
+impl fmt::Display for ErrorKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::NotFound => "not-found",
+            Self::Conflict => "conflict",
+            Self::Unauthorized => "unauthorized",
+            Self::Throttled => "throttled",
+            Self::Unavailable => "unavailable",
+            Self::Timeout => "timeout",
+            Self::TooLarge => "too-large",
+            Self::Unsupported => "unsupported",
+            Self::LeaseLost => "lease-lost",
+            Self::InvalidInput => "invalid-input",
+            Self::InvalidData => "invalid-data",
+            Self::Config => "config",
+            Self::Other => "other",
+        })
+    }
+}
+
 /// The one error type of CloudBridge. Clones share their source.
 ///
 /// `{}` prints what failed; `{:#}` adds the chain of causes.

@@ -57,6 +57,11 @@ pub trait Connection: Any + Send + Sync {
     /// Where this leads, for the start-up log: a path or an endpoint, with no secret in it.
     fn describe(&self) -> String;
 
+    /// OpenTelemetry's `messaging.system` for its queues, if that is not the provider's name.
+    fn messaging_system(&self) -> Option<&'static str> {
+        None
+    }
+
     /// The queue service.
     async fn queues(&self) -> Result<Arc<dyn QueueDriver>> {
         Err(Error::new(ErrorKind::Unsupported, "this provider has no queues"))

@@ -27,6 +27,7 @@
 //! | Commit a message with your own rows | [`outbox`] |
 //! | Store keys and values | [`KvClient`] |
 //! | Read and write objects | [`object`] |
+//! | Check and create what the configuration names | [`setup`] |
 //! | Write a provider | [`driver`] |
 
 pub mod babel;
@@ -42,7 +43,9 @@ pub mod outbox;
 mod paging;
 pub mod queue;
 mod sender;
+pub mod setup;
 pub mod stream;
+mod telemetry;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod versioned;
@@ -73,6 +76,8 @@ pub use cloudbridge_rabbitmq as rabbitmq;
 pub use cloudbridge_redis as redis;
 #[cfg(feature = "sqlite")]
 pub use cloudbridge_sqlite as sqlite;
+#[cfg(feature = "opentelemetry")]
+pub use {opentelemetry, tracing_opentelemetry};
 
 pub use self::cloud::{Cloud, CloudBuilder};
 pub use self::kv::KvClient;

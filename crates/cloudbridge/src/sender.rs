@@ -9,6 +9,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use crate::batcher::{Batcher, Carrier};
 use crate::cloud::Link;
 use crate::guard::{self, lock};
+use crate::telemetry::{Operation, Probe};
 use crate::{Error, ErrorKind, Result};
 
 /// Bytes that may wait to be sent. Past this, `add` waits for room.
@@ -58,9 +59,9 @@ struct Entry<O: Outlet> {
 }
 
 impl<O: Outlet> Sender<O> {
-    pub(crate) fn new(outlet: O, link: Arc<Link>) -> Self {
+    pub(crate) fn new(outlet: O, link: Arc<Link>, probe: Probe) -> Self {
         let rules = outlet.rules();
-        let requests = Requests { outlet, rules, link, busy_groups: Mutex::default() };
+        let requests = Requests { outlet, rules, link, probe, busy_groups: Mutex::default() };
         let room = Arc::new(Semaphore::new(BUFFER_BYTES as usize));
         Self { batcher: Batcher::new(requests, rules.parallel), room }
     }
@@ -129,6 +130,7 @@ struct Requests<O> {
     outlet: O,
     rules: Rules,
     link: Arc<Link>,
+    probe: Probe,
     /// A group is in one request at a time, or requests could overtake each other.
     busy_groups: Mutex<HashSet<String>>,
 }
@@ -163,8 +165,11 @@ impl<O: Outlet> Carrier for Requests<O> {
         let _busy = Busy { all: &self.busy_groups, groups };
         for tries in 1..=self.rules.tries {
             let request = batch.iter().map(|entry| entry.item.clone()).collect();
+            let began = self.probe.now();
             let results =
                 guard::per_entry(batch.len(), self.link.call(self.outlet.carry(request)).await);
+            let errors = results.iter().filter_map(|result| result.as_ref().err());
+            self.probe.called(Operation::Send, began, errors);
             batch = settle(batch, results, tries < self.rules.tries);
             if batch.is_empty() {
                 break;

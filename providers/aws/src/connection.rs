@@ -135,6 +135,10 @@ fn with_endpoint(config: &SdkConfig, endpoint: Option<&str>) -> SdkConfig {
 
 #[async_trait]
 impl Connection for AwsConnection {
+    fn messaging_system(&self) -> Option<&'static str> {
+        Some("aws_sqs")
+    }
+
     fn describe(&self) -> String {
         let region = self.config.region.or_variable("AWS_REGION");
         let region = region.get().unwrap_or("its profile's region, or us-east-1");

@@ -109,6 +109,10 @@ fn required<T: Clone>(service: &Option<T>, problem: &str) -> Result<T> {
 
 #[async_trait]
 impl Connection for AzureConnection {
+    fn messaging_system(&self) -> Option<&'static str> {
+        Some("servicebus")
+    }
+
     fn describe(&self) -> String {
         let endpoints = [
             #[cfg(feature = "service-bus")]

@@ -51,6 +51,10 @@ impl GcpConnection {
 
 #[async_trait]
 impl Connection for GcpConnection {
+    fn messaging_system(&self) -> Option<&'static str> {
+        Some("gcp_pubsub")
+    }
+
     fn describe(&self) -> String {
         let Settings { project, pubsub, firestore, .. } = &self.settings;
         let services = [("Pub/Sub", pubsub), ("Firestore", firestore)].map(|(name, address)| {

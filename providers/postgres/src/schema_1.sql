@@ -189,11 +189,15 @@ BEGIN
 END $$;
 
 -- Leases messages. If there is none, one row tells how long until there may be.
+--
+-- Until a vacuum, the start of the index is a desert of dead entries that grows with each message. So
+-- a full batch of an unordered queue comes with a bookmark, from which the next may start.
 CREATE FUNCTION cloudbridge_receive(
-    queue_name text, most integer, most_bytes bigint, most_of_group integer, lease_ms bigint
+    queue_name text, most integer, most_bytes bigint, most_of_group integer, lease_ms bigint,
+    from_bookmark bigint
 ) RETURNS TABLE (
     id bigint, sent_at timestamptz, lease bigint, deliveries bigint,
-    group_name bytea, headers bytea, body bytea, wait_ms bigint
+    group_name bytea, headers bytea, body bytea, wait_ms bigint, bookmark bigint
 )
 LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off
@@ -205,6 +209,8 @@ DECLARE
     until timestamptz := t + lease_ms * interval '1 ms';
     heads bigint[];
     chosen tid[];
+    since timestamptz := to_timestamp(from_bookmark / 1000.0);
+    reached bigint;
 BEGIN
     IF q.ordered THEN
         heads := cloudbridge_free_heads(q.id, t, most);
@@ -227,20 +233,27 @@ BEGIN
             WHERE due_at <= t ORDER BY round, turn LIMIT most
         ) AS sized WHERE before < most_bytes);
     ELSE
-        chosen := ARRAY(SELECT place FROM (
-            SELECT place, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before FROM (
-                SELECT ctid AS place, size FROM cloudbridge_messages
-                WHERE queue = q.id AND offered_at <= t
-                ORDER BY offered_at, id LIMIT most FOR UPDATE SKIP LOCKED
-            ) AS offers
-        ) AS sized WHERE before < most_bytes);
+        LOOP
+            SELECT array_agg(place) FILTER (WHERE before < most_bytes),
+                CASE WHEN count(*) = most THEN floor(extract(epoch FROM min(offered_at)) * 1000) END
+            INTO chosen, reached FROM (
+                SELECT place, offered_at, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before
+                FROM (
+                    SELECT ctid AS place, offered_at, size FROM cloudbridge_messages
+                    WHERE queue = q.id AND offered_at BETWEEN coalesce(since, '-infinity') AND t
+                    ORDER BY offered_at, id LIMIT most FOR UPDATE SKIP LOCKED
+                ) AS offers
+            ) AS sized;
+            EXIT WHEN reached IS NOT NULL OR since IS NULL;
+            since := NULL;
+        END LOOP;
     END IF;
 
     RETURN QUERY UPDATE cloudbridge_messages
     SET leased_until = until, lease = lease + 1, deliveries = deliveries + 1,
         offered_at = CASE WHEN NOT q.ordered OR id = ANY (heads) THEN until END
     WHERE ctid = ANY (chosen)
-    RETURNING id, sent_at, lease, deliveries, group_name, headers, body, NULL::bigint;
+    RETURNING id, sent_at, lease, deliveries, group_name, headers, body, NULL::bigint, reached;
     IF NOT FOUND THEN
         wait_ms := (
             SELECT ceil(extract(epoch FROM offered_at - t) * 1000) FROM cloudbridge_messages
@@ -254,6 +267,26 @@ BEGIN
         SELECT ctid FROM cloudbridge_deduplication WHERE expires_at <= t
         ORDER BY expires_at LIMIT 100 + 2 * most FOR UPDATE SKIP LOCKED
     ));
+END $$;
+
+-- Leases those of `ids` that are free, out of turn. The next receive mends their groups' offers.
+CREATE FUNCTION cloudbridge_pick(queue_name text, ids bigint[], lease_ms bigint)
+RETURNS SETOF cloudbridge_messages
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    q cloudbridge_queues := cloudbridge_enter(queue_name);
+    t timestamptz := clock_timestamp();
+    until timestamptz := t + lease_ms * interval '1 ms';
+BEGIN
+    RETURN QUERY UPDATE cloudbridge_messages
+    SET leased_until = until, lease = lease + 1, deliveries = deliveries + 1,
+        offered_at = CASE WHEN q.ordered THEN offered_at ELSE until END
+    WHERE id = ANY (ARRAY(
+        SELECT id FROM cloudbridge_messages
+        WHERE id = ANY (ids) AND queue = q.id AND coalesce(leased_until, due_at) <= t
+        FOR UPDATE SKIP LOCKED
+    ))
+    RETURNING *;
 END $$;
 
 -- Applies one action to each of `ids`, which are sorted and distinct, and returns those whose lease

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use cloudbridge_core::queue::{Queue, QueueDriver, QueueSpec};
-use cloudbridge_core::{Error, ErrorKind, Result, async_trait, store};
+use cloudbridge_core::{Capabilities, Error, ErrorKind, Result, async_trait, store};
 use futures_util::future::try_join_all;
 use redis::cmd;
 
@@ -128,6 +128,13 @@ impl QueueDriver for RedisQueues {
                 }
                 Arc::new(*queue)
             }
+        })
+    }
+
+    fn foresee(&self, spec: &QueueSpec) -> Option<Capabilities> {
+        Some(match self.locate(spec).ok()? {
+            Located::Native(_) => native::capabilities(spec.ordered),
+            Located::BabelQueue(queue) => queue.capabilities().clone(),
         })
     }
 

@@ -3,8 +3,10 @@
 mod babelqueue_sdk;
 mod babelqueue_suite;
 mod capabilities;
+mod chromium;
 mod cli;
 mod examples;
+mod operations;
 
 use std::path::PathBuf;
 
@@ -92,11 +94,15 @@ impl Everywhere {
 }
 
 /// A program of the workspace, which `cargo test --workspace` builds beside the tests.
-fn program(name: &str) -> Command {
+fn binary(name: &str) -> PathBuf {
     let tests = std::env::current_exe().unwrap();
     let path: PathBuf = tests.ancestors().nth(2).unwrap().join(name);
     assert!(path.exists(), "build {name} first: cargo test --workspace --all-features --no-run");
-    let mut command = Command::new(path);
+    path
+}
+
+fn program(name: &str) -> Command {
+    let mut command = Command::new(binary(name));
     command.env_clear().env("AWS_EC2_METADATA_DISABLED", "true").kill_on_drop(true);
     command
 }

@@ -69,6 +69,7 @@ impl Faults for Broker {
             }
         }
         (capabilities.uncounted_release, capabilities.replace) = (false, false);
+        capabilities.picks = false;
     }
 
     async fn send(

@@ -52,7 +52,9 @@ pub(crate) fn authority(server: &str) -> String {
 /// Runs a script of `tests/peers` with an entry's Python, and returns what it prints.
 pub(crate) async fn python(entry: &str, script: &str, arguments: &[&str]) -> String {
     let mut python = tokio::process::Command::new(folder(entry).join("bin/python"));
-    python.arg("-B").arg(root().join("tests/peers").join(script)).args(arguments);
+    // Compiling an SDK anew for each call would take seconds.
+    python.env_remove("PYTHONDONTWRITEBYTECODE").env("PYTHONPYCACHEPREFIX", folder("bytecode"));
+    python.arg(root().join("tests/peers").join(script)).args(arguments);
     let output = python.kill_on_drop(true).output().await;
     let output = output.unwrap_or_else(|e| panic!("{e}; run `testbed/run install {entry}`"));
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));

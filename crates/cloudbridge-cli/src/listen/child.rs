@@ -10,8 +10,8 @@ use serde_json::json;
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 
-use crate::console::Closed;
 use crate::misuse;
+use crate::terminal::Closed;
 
 /// Linux takes 128 KiB for one variable.
 const MAX_VARIABLE_BYTES: usize = 100 << 10;

@@ -1,6 +1,7 @@
 //! `cloudbridge listen`, and what `cloudbridge stream listen` shares with it.
 
 mod child;
+mod monitor;
 mod stream;
 
 use std::ffi::OsString;
@@ -11,13 +12,15 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::Args;
+use cloudbridge::CloudBuilder;
 use cloudbridge::listener::{BackPressure, ListenerHandle, Room, shutdown_signal};
 use cloudbridge::prelude::*;
 
 use self::child::Outcome;
+use self::monitor::MonitorOptions;
 pub(crate) use self::stream::ListenToStream;
-use crate::console::{Console, counted};
 use crate::messages;
+use crate::terminal::{Terminal, counted};
 
 #[derive(Args)]
 pub(crate) struct Listen {
@@ -37,6 +40,8 @@ pub(crate) struct Listen {
     /// Stop once the queue is empty, also of delayed messages and retries
     #[arg(long)]
     until_empty: bool,
+    #[command(flatten)]
+    monitor: MonitorOptions,
     /// Run this for each message, with the body on standard input. Exit 0 acknowledges; anything
     /// else retries, then dead-letters
     #[arg(last = true)]
@@ -101,15 +106,24 @@ impl BackPressure for Quota {
 }
 
 impl Listen {
-    pub(crate) async fn run(self, cloud: &Cloud, console: Console) -> Result<()> {
+    pub(crate) async fn run(self, builder: CloudBuilder, terminal: Terminal) -> Result<()> {
+        let (cloud, monitor) = self.monitor.build(builder).await?;
         let (stop, interrupted) = (Stop::default(), shutdown_signal()?);
-        let running = self.start(cloud, console, &stop).await?;
+        let running = self.start(&cloud, terminal, &stop).await?;
+        if let Some(monitor) = monitor {
+            monitor.serve(&running);
+        }
         stop.supervise(&running, interrupted, self.until_empty, "message").await
     }
 
-    async fn start(&self, cloud: &Cloud, console: Console, stop: &Stop) -> Result<ListenerHandle> {
+    async fn start(
+        &self,
+        cloud: &Cloud,
+        terminal: Terminal,
+        stop: &Stop,
+    ) -> Result<ListenerHandle> {
         let (queue, options) = (literal(&self.queue), self.options(stop));
-        let listeners = cloud.listeners().state(stop.clone()).state(console);
+        let listeners = cloud.listeners().state(stop.clone()).state(terminal);
         let listeners = match self.command.as_slice() {
             [] => listeners.listen(queue, options, blocking(print)),
             command => listeners.state(Arc::<[_]>::from(command)).listen(queue, options, execute),
@@ -151,11 +165,11 @@ fn literal(name: &str) -> String {
     name.replace("${", "\\${")
 }
 
-fn print(delivery: Delivery, ack: Ack, State(console): State<Console>, State(stop): State<Stop>) {
+fn print(delivery: Delivery, ack: Ack, State(terminal): State<Terminal>, State(stop): State<Stop>) {
     if stop.token.is_cancelled() {
         return ack.give_back();
     }
-    let written = if console.json {
+    let written = if terminal.json {
         let mut record = messages::record(delivery.id(), delivery.message(), delivery.sent_at());
         record["attempt"] = delivery.attempt().into();
         if let Some(id) = delivery.record_id() {
@@ -163,9 +177,9 @@ fn print(delivery: Delivery, ack: Ack, State(console): State<Console>, State(sto
             record["shard"] = (*id.shard).into();
             record["sequence"] = id.position.to_string().into();
         }
-        console.line(record)
+        terminal.line(record)
     } else {
-        console.write(&[&delivery.message().body()[..], b"\n"].concat())
+        terminal.write(&[&delivery.message().body()[..], b"\n"].concat())
     };
     match written {
         Ok(()) => ack.ack(),

@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
-use cloudbridge::async_trait;
 use cloudbridge::listener::{Interceptor, Next, shutdown_signal};
 use cloudbridge::prelude::*;
+use cloudbridge::{CloudBuilder, async_trait};
 
-use super::{Stop, execute, literal, print};
-use crate::console::Console;
+use super::{MonitorOptions, Stop, execute, literal, print};
+use crate::terminal::Terminal;
 
 #[derive(Args)]
 pub(crate) struct ListenToStream {
@@ -54,6 +54,8 @@ pub(crate) struct ListenToStream {
     /// Stop once the group has handled every record, or fail if a shard is stopped
     #[arg(long)]
     until_empty: bool,
+    #[command(flatten)]
+    monitor: MonitorOptions,
     /// Run this for each record, with the body on standard input. Anything but exit 0 retries
     #[arg(last = true)]
     command: Vec<OsString>,
@@ -66,17 +68,22 @@ fn start(text: &str) -> Result<StartPosition, String> {
 }
 
 impl ListenToStream {
-    pub(crate) async fn run(self, cloud: &Cloud, console: Console) -> Result<()> {
+    pub(crate) async fn run(self, builder: CloudBuilder, terminal: Terminal) -> Result<()> {
+        let (cloud, monitor) = self.monitor.build(builder).await?;
         let (stop, interrupted) = (Stop::default(), shutdown_signal()?);
         let (stream, options) = (literal(&self.stream), self.options(&stop));
-        let listeners = cloud.listeners().state(stop.clone()).state(console);
+        let listeners = cloud.listeners().state(stop.clone()).state(terminal);
         let listeners = match self.command.as_slice() {
             [] => listeners.listen_to_stream(stream, options, blocking(print)),
             command => listeners
                 .state(Arc::<[_]>::from(command))
                 .listen_to_stream(stream, options, execute),
         };
-        stop.supervise(&listeners.start().await?, interrupted, self.until_empty, "record").await
+        let running = listeners.start().await?;
+        if let Some(monitor) = monitor {
+            monitor.serve(&running);
+        }
+        stop.supervise(&running, interrupted, self.until_empty, "record").await
     }
 
     fn options(&self, stop: &Stop) -> StreamOptions {

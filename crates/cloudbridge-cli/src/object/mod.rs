@@ -11,9 +11,9 @@ use cloudbridge::object::{Access, Object, ObjectInfo};
 use futures_util::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
 
-use crate::console::{Console, counted, printable, progress};
 use crate::messages::timestamp;
 use crate::misuse;
+use crate::terminal::{Terminal, counted, printable, progress};
 
 const PARALLEL_DELETES: usize = 32;
 
@@ -62,38 +62,38 @@ enum Command {
 }
 
 impl Objects {
-    pub(crate) async fn run(self, cloud: &Cloud, console: Console) -> Result<()> {
+    pub(crate) async fn run(self, cloud: &Cloud, terminal: Terminal) -> Result<()> {
         let open = |url: &str| match &self.connection {
             Some(connection) => cloud.object_on(connection, url),
             None => cloud.object(url),
         };
         match &self.command {
-            Command::Get(get) => get.run(cloud, &open(&get.url)?, console).await,
-            Command::Put(put) => put.run(&open(&put.url)?, console).await,
+            Command::Get(get) => get.run(cloud, &open(&get.url)?, terminal).await,
+            Command::Put(put) => put.run(&open(&put.url)?, terminal).await,
             Command::List { url, folders } => {
                 let prefix = open(url)?;
                 let mut entries =
                     if *folders { prefix.children().boxed() } else { prefix.list().boxed() };
                 while let Some(entry) = entries.try_next().await? {
                     let url = printable(&entry.object.url().to_string());
-                    console.data(url, record(&entry.object, entry.info.as_ref()))?;
+                    terminal.data(url, record(&entry.object, entry.info.as_ref()))?;
                 }
                 Ok(())
             }
-            Command::Stat { url } => stat(&open(url)?, console).await,
-            Command::Delete { url, recursive: true } => delete_below(&open(url)?, console).await,
+            Command::Stat { url } => stat(&open(url)?, terminal).await,
+            Command::Delete { url, recursive: true } => delete_below(&open(url)?, terminal).await,
             Command::Delete { url, recursive: false } => {
                 let object = open(url)?;
                 if object.url().is_prefix() && !is_an_object(&object).await? {
                     return Err(misuse(format!("{url:?} is a prefix; add --recursive")));
                 }
                 object.delete().await?;
-                console.done(format_args!("deleted {url:?}"), json!({ "deleted": 1 }))
+                terminal.done(format_args!("deleted {url:?}"), json!({ "deleted": 1 }))
             }
             Command::Presign { url, expires, write } => {
                 let access = if *write { Access::Write } else { Access::Read };
                 let signed = open(url)?.presign(access, *expires).await?;
-                console.data(&signed, json!({ "url": signed }))
+                terminal.data(&signed, json!({ "url": signed }))
             }
         }
     }
@@ -117,7 +117,7 @@ fn record(object: &Object, info: Option<&ObjectInfo>) -> Value {
     })
 }
 
-async fn stat(object: &Object, console: Console) -> Result<()> {
+async fn stat(object: &Object, terminal: Terminal) -> Result<()> {
     let info = object.info().await?;
     let mut record = record(object, Some(&info));
     record["version"] = json!(info.version);
@@ -130,16 +130,16 @@ async fn stat(object: &Object, console: Console) -> Result<()> {
     let user = &info.metadata.user;
     lines.extend(user.iter().map(|(name, value)| format!("{:20}{name}={value}", "metadata")));
     record["metadata"] = json!(user);
-    console.data(Vec::from_iter(lines.iter().map(|line| printable(line))).join("\n"), record)
+    terminal.data(Vec::from_iter(lines.iter().map(|line| printable(line))).join("\n"), record)
 }
 
-async fn delete_below(prefix: &Object, console: Console) -> Result<()> {
+async fn delete_below(prefix: &Object, terminal: Terminal) -> Result<()> {
     let url = prefix.url();
     // `logs` would also take `logs-to-keep`.
     if !url.is_prefix() {
         return Err(misuse("with --recursive, the URL must end with /"));
     }
-    console.confirm(format_args!("delete every object below {url:?}")).await?;
+    terminal.confirm(format_args!("delete every object below {url:?}")).await?;
     let bar = progress("deleting", None)?;
     let deletions = prefix.list().try_for_each_concurrent(PARALLEL_DELETES, async |entry| {
         entry.object.delete().await.inspect(|()| bar.inc(1))
@@ -147,5 +147,5 @@ async fn delete_below(prefix: &Object, console: Console) -> Result<()> {
     deletions.await?;
     let count = bar.position();
     bar.finish_and_clear();
-    console.done(format_args!("deleted {}", counted(count, "object")), json!({ "deleted": count }))
+    terminal.done(format_args!("deleted {}", counted(count, "object")), json!({ "deleted": count }))
 }

@@ -12,8 +12,8 @@ use cloudbridge::{Bytes, Cloud};
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
 
-use crate::console::{Console, byte_progress};
 use crate::input::Input;
+use crate::terminal::{Terminal, byte_progress};
 
 /// Ctrl-C also ends the program that feeds a pipe, and the pipe's end can reach us before the signal.
 const SIGNAL_LAG: Duration = Duration::from_millis(200);
@@ -79,7 +79,12 @@ pub(super) struct Put {
 }
 
 impl Get {
-    pub(super) async fn run(&self, cloud: &Cloud, object: &Object, console: Console) -> Result<()> {
+    pub(super) async fn run(
+        &self,
+        cloud: &Cloud,
+        object: &Object,
+        terminal: Terminal,
+    ) -> Result<()> {
         let (first, last) = self.range.unwrap_or((0, u64::MAX));
         let mut reader = object.range(first..=last).await?;
         if first > 0 && first >= reader.size() {
@@ -91,7 +96,7 @@ impl Get {
             let is_shown = std::io::IsTerminal::is_terminal(&std::io::stdout());
             let bar = (!is_shown).then(|| byte_progress("downloading", Some(size))).transpose()?;
             while let Some(bytes) = reader.chunk().await? {
-                console.write(&bytes)?;
+                terminal.write(&bytes)?;
                 bar.iter().for_each(|bar| bar.inc(bytes.len() as u64));
             }
             return Ok(());
@@ -99,12 +104,12 @@ impl Get {
         let writer = cloud.object(file_url(path)?)?.writer(WriteOptions::new()).await?;
         copy("downloading", Some(size), async || Ok(reader.chunk().await?), writer).await?;
         let record = json!({ "url": self.url, "size": size, "etag": reader.etag() });
-        console.done(format_args!("wrote {size} bytes to {}", path.display()), record)
+        terminal.done(format_args!("wrote {size} bytes to {}", path.display()), record)
     }
 }
 
 impl Put {
-    pub(super) async fn run(&self, object: &Object, console: Console) -> Result<()> {
+    pub(super) async fn run(&self, object: &Object, terminal: Terminal) -> Result<()> {
         let (size, etag) = match &self.file {
             Some(path) => {
                 let mut input = Input::open(path).await?;
@@ -122,7 +127,7 @@ impl Put {
             }
         };
         let record = json!({ "url": self.url, "size": size, "etag": etag });
-        console.done(format_args!("stored {size} bytes at {:?}", self.url), record)
+        terminal.done(format_args!("stored {size} bytes at {:?}", self.url), record)
     }
 
     fn options(&self) -> WriteOptions {

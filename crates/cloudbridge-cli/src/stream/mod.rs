@@ -1,7 +1,7 @@
 //! `cloudbridge stream`.
 
 mod put;
-mod status;
+pub(crate) mod status;
 
 use std::num::NonZeroU32;
 use std::time::Duration;
@@ -9,11 +9,11 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Subcommand;
 use cloudbridge::stream::CreateOptions;
-use cloudbridge::{Cloud, StreamClient};
+use cloudbridge::{CloudBuilder, StreamClient};
 use serde_json::json;
 
-use crate::console::{Console, counted, printable};
 use crate::listen::ListenToStream;
+use crate::terminal::{Terminal, counted, printable};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -49,14 +49,15 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    pub(crate) async fn run(self, cloud: &Cloud, console: Console) -> Result<()> {
+    pub(crate) async fn run(self, builder: CloudBuilder, terminal: Terminal) -> Result<()> {
+        let cloud = builder.clone().build();
         match self {
             Self::List => {
-                let show = |name: &String| console.data(printable(name), json!({ "name": name }));
-                cloud.stream_names().await?.iter().try_for_each(show)
+                let show = |name: &String| terminal.data(printable(name), json!({ "name": name }));
+                cloud.await?.stream_names().await?.iter().try_for_each(show)
             }
             Self::Create { stream: name, shards, retention } => {
-                let (stream, mut options) = (cloud.stream(&name), CreateOptions::new());
+                let (stream, mut options) = (cloud.await?.stream(&name), CreateOptions::new());
                 options = shards.iter().map(|n| n.get()).fold(options, CreateOptions::shards);
                 stream
                     .create_with(retention.into_iter().fold(options, CreateOptions::retention))
@@ -65,41 +66,41 @@ impl Command {
                 if shards.is_some_and(|wanted| wanted.get() as usize != open) {
                     tracing::warn!("{name:?} existed with other shards; use `split` or `merge`");
                 }
-                console.done(
+                terminal.done(
                     format_args!("{name:?} is ready, with {}", counted(open as u64, "shard")),
                     json!({ "created": name, "shards": open }),
                 )
             }
-            Self::Put(put) => put.run(cloud, console).await,
-            Self::Listen(listen) => listen.run(cloud, console).await,
+            Self::Put(put) => put.run(&cloud.await?, terminal).await,
+            Self::Listen(listen) => listen.run(builder, terminal).await,
             Self::Status { stream, group } => {
-                status::show(&cloud.stream(stream), group, console).await
+                status::show(&cloud.await?.stream(stream), group, terminal).await
             }
             Self::Split { stream, shard } => {
-                let stream = cloud.stream(stream);
+                let stream = cloud.await?.stream(stream);
                 stream.split(&shard).await?;
-                show_children(&stream, &shard, console).await
+                show_children(&stream, &shard, terminal).await
             }
             Self::Merge { stream, shard, neighbour } => {
-                let stream = cloud.stream(stream);
+                let stream = cloud.await?.stream(stream);
                 stream.merge(&shard, &neighbour).await?;
-                show_children(&stream, &shard, console).await
+                show_children(&stream, &shard, terminal).await
             }
             Self::Delete { stream: name } => {
-                let stream = cloud.stream(&name);
+                let stream = cloud.await?.stream(&name);
                 stream.shards().await?;
-                console.confirm(format_args!("delete {name:?} and its records")).await?;
+                terminal.confirm(format_args!("delete {name:?} and its records")).await?;
                 stream.delete().await?;
-                console.done(format_args!("deleted {name:?}"), json!({ "deleted": name }))
+                terminal.done(format_args!("deleted {name:?}"), json!({ "deleted": name }))
             }
         }
     }
 }
 
-async fn show_children(stream: &StreamClient, parent: &str, console: Console) -> Result<()> {
+async fn show_children(stream: &StreamClient, parent: &str, terminal: Terminal) -> Result<()> {
     let shards = stream.shards().await?;
     let mut children = shards.iter().filter(|shard| shard.parents.iter().any(|id| id == parent));
     children.try_for_each(|child| {
-        console.data(printable(&child.id), json!({ "shard": child.id, "parents": child.parents }))
+        terminal.data(printable(&child.id), json!({ "shard": child.id, "parents": child.parents }))
     })
 }

@@ -10,10 +10,10 @@ use cloudbridge::{Cloud, StreamClient};
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use crate::console::Console;
 use crate::input::Input;
 use crate::lines::{self, LineFile};
 use crate::misuse;
+use crate::terminal::Terminal;
 
 #[derive(Args)]
 pub(crate) struct Put {
@@ -43,20 +43,25 @@ pub(crate) struct Put {
 }
 
 impl Put {
-    pub(crate) async fn run(self, cloud: &Cloud, console: Console) -> Result<()> {
+    pub(crate) async fn run(self, cloud: &Cloud, terminal: Terminal) -> Result<()> {
         let stream = cloud.stream(&self.stream);
         let body = match (&self.file, &self.body) {
             (Some(file), _) if self.whole => Input::open(file).await?.whole().await?,
-            (Some(file), _) => return self.put_lines(&stream, file, console).await,
+            (Some(file), _) => return self.put_lines(&stream, file, terminal).await,
             (None, body) => body.clone().unwrap_or_default().into_encoded_bytes(),
         };
         let id = stream.put(self.key_of(&body)?, body).await?;
         let (shard, sequence) = (&*id.shard, id.position.to_string());
         let json = json!({ "sent": 1, "id": id.to_string(), "shard": shard, "sequence": sequence });
-        console.data(&id, json)
+        terminal.data(&id, json)
     }
 
-    async fn put_lines(&self, stream: &StreamClient, path: &Path, console: Console) -> Result<()> {
+    async fn put_lines(
+        &self,
+        stream: &StreamClient,
+        path: &Path,
+        terminal: Terminal,
+    ) -> Result<()> {
         let mut file = LineFile { path, total: None, noun: "record", destination: stream.name() };
         if lines::can_be_checked(path).await {
             let fits = async |number, line: String| {
@@ -73,7 +78,7 @@ impl Put {
             true => stream.put_unordered(records).await,
             false => stream.put_batch(records).await,
         };
-        file.send(console, |line| Ok((self.key_of(line.as_bytes())?, line)), put).await
+        file.send(terminal, |line| Ok((self.key_of(line.as_bytes())?, line)), put).await
     }
 
     fn key_of(&self, body: &[u8]) -> Result<String> {

@@ -7,14 +7,14 @@ use cloudbridge::StreamClient;
 use cloudbridge::stream::{Shard, ShardStatus};
 use serde_json::{Value, json};
 
-use crate::console::{Console, printable};
+use crate::terminal::{Terminal, table};
 
 const NOTHING: &str = "-";
 
 pub(super) async fn show(
     stream: &StreamClient,
     group: Option<String>,
-    console: Console,
+    terminal: Terminal,
 ) -> Result<()> {
     let shards = stream.shards().await?;
     let groups = match group {
@@ -40,20 +40,15 @@ pub(super) async fn show(
     }
 
     let heading = ["group", "shard", "state", "owner", "lag", "checkpoint"].map(str::to_owned);
-    let all_cells = || rows.iter().map(|(cells, _)| cells).chain([&heading]);
-    let width = |at: usize| all_cells().map(|cells| cells[at].chars().count()).max().unwrap_or(0);
-    let widths: [usize; 6] = std::array::from_fn(width);
-    let line = |cells: &[String; 6]| {
-        let padded = cells.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
-        padded.collect::<String>().trim_end().to_owned()
-    };
-    if !console.json {
-        console.line(line(&heading))?;
+    let (cells, records): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
+    let lines = table(&[vec![heading], cells].concat());
+    if !terminal.json {
+        terminal.line(&lines[0])?;
     }
-    rows.iter().try_for_each(|(cells, json)| console.data(line(cells), json.clone()))
+    lines[1..].iter().zip(records).try_for_each(|(line, record)| terminal.data(line, record))
 }
 
-fn row(shard: &Shard, read_by: Option<(&str, &ShardStatus)>) -> ([String; 6], Value) {
+pub(crate) fn row(shard: &Shard, read_by: Option<(&str, &ShardStatus)>) -> ([String; 6], Value) {
     let (group, status) = read_by.unzip();
     let state = match shard.end {
         None => "open",
@@ -78,5 +73,5 @@ fn row(shard: &Shard, read_by: Option<(&str, &ShardStatus)>) -> ([String; 6], Va
         "checkpoint": checkpoint,
         "lag_ms": millis,
     });
-    (cells.map(|cell| printable(cell.unwrap_or(NOTHING))), json)
+    (cells.map(|cell| cell.unwrap_or(NOTHING).to_owned()), json)
 }

@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
-use std::io::{BufRead, BufReader, Lines, Write};
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::io::{BufRead, BufReader, Lines, Read, Write};
+use std::net::TcpStream;
+use std::process::{Child, ChildStderr, ChildStdout, Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
@@ -93,6 +94,13 @@ impl Folder {
         ["ready", "in_flight", "delayed", "dead"].map(|count| stats[count].as_u64().unwrap())
     }
 
+    /// Adds dead letters to `q`, from the records of an export.
+    pub(crate) fn bury(&self, records: impl IntoIterator<Item = Value>) {
+        let lines = String::from_iter(records.into_iter().map(|record| format!("{record}\n")));
+        self.ok("queue create q");
+        self.feed("dlq import q --file -", lines).ok();
+    }
+
     /// Sends the numbers below `count` to `q`.
     pub(crate) fn send_numbers(&self, count: usize) {
         let lines: String = (0..count).map(|number| format!("{number}\n")).collect();
@@ -130,6 +138,10 @@ impl Running {
         BufReader::new(self.child().stdout.take().unwrap()).lines()
     }
 
+    pub(crate) fn log(&mut self) -> Lines<BufReader<ChildStderr>> {
+        BufReader::new(self.child().stderr.take().unwrap()).lines()
+    }
+
     pub(crate) fn signal(&mut self, signal: Signal) {
         kill_process(Pid::from_child(self.child()), signal).unwrap();
     }
@@ -146,5 +158,25 @@ impl Drop for Running {
         if let Some(child) = &mut self.0 {
             child.kill().and_then(|()| child.wait()).unwrap();
         }
+    }
+}
+
+/// One request, such as `GET /live`. Returns the status and the body.
+pub(crate) fn http(address: &str, line: &str, headers: &[&str], body: &str) -> (u16, String) {
+    let (mut socket, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
+    let headers = String::from_iter(headers.iter().map(|header| format!("{header}\r\n")));
+    let request =
+        format!("{line} HTTP/1.0\r\n{headers}content-length: {}\r\n\r\n{body}", body.len());
+    socket.write_all(request.as_bytes()).unwrap();
+    socket.read_to_string(&mut answer).unwrap();
+    (answer[9..12].parse().unwrap(), answer.split_once("\r\n\r\n").unwrap().1.to_owned())
+}
+
+#[track_caller]
+pub(crate) fn eventually(mut condition: impl FnMut() -> bool) {
+    let began = std::time::Instant::now();
+    while !condition() {
+        assert!(began.elapsed().as_secs() < 60, "it never happened");
+        std::thread::sleep(std::time::Duration::from_millis(20));
     }
 }

@@ -5,7 +5,7 @@ use cloudbridge::driver::queue::{Action, Receive, Received, SubscribeOptions};
 use cloudbridge::{ErrorKind, Message, headers};
 use tokio::time::Instant;
 
-use super::raw::{GIVE_BACK, Raw, numbered};
+use super::raw::{GIVE_BACK, Raw, bodies, numbered};
 use crate::rig::{Rig, kind_of, needs, same};
 
 crate::cases!("leases":
@@ -16,6 +16,7 @@ crate::cases!("leases":
     a_release_can_wait,
     a_release_can_be_uncounted,
     a_spent_receipt_fails_alone,
+    a_message_can_be_picked,
     a_message_can_be_replaced,
     the_broker_can_dead_letter,
 );
@@ -103,6 +104,41 @@ async fn a_spent_receipt_fails_alone(rig: &Rig) -> Result<()> {
     kinds[1].get_or_insert(ErrorKind::LeaseLost);
     same("the results", kinds, vec![None, Some(ErrorKind::LeaseLost), None])?;
     raw.stays_quiet(rig.lease() * 3 / 2).await
+}
+
+async fn a_message_can_be_picked(rig: &Rig) -> Result<()> {
+    needs(Raw::new(rig).await?.capabilities().peek.is_supported(), "it cannot peek")?;
+    let mut picks = false;
+    for (queue, group) in [(rig.queue().await, None), (rig.ordered_queue().await, Some("g"))] {
+        // Other cases tell whether it should have such a queue.
+        let Ok(queue) = queue else { continue };
+        let raw = Raw::of(rig, &queue, rig.lease()).await?;
+        if !raw.capabilities().picks {
+            continue;
+        }
+        picks = true;
+        let message = |body| group.into_iter().fold(Message::from(body), Message::with_group);
+        raw.send(["a", "b", "c", "d"].map(message)).await?;
+        let all = raw.queue.peek(None).await?.items;
+        let pick = async |from: usize, to: usize| {
+            anyhow::Ok(raw.subscription.pick(all.get(from..=to).context("too few")?).await?)
+        };
+
+        let second = pick(1, 1).await?;
+        same("picked", bodies(&second), vec!["b".into()])?;
+        let abandoned = pick(1, 2).await?;
+        same("picked beside a lease", bodies(&abandoned), vec!["c".into()])?;
+        raw.settle_all(&second, Action::Ack).await?;
+        tokio::time::sleep(rig.lease() + Duration::from_millis(100)).await;
+        let third = pick(1, 2).await?;
+        same("picked once its lease has ended", bodies(&third), vec!["c".into()])?;
+        raw.settle_all(&third, Action::Ack).await?;
+
+        let rest = raw.take(2).await?;
+        same("what is left", bodies(&rest), vec!["a".into(), "d".into()])?;
+        same("its deliveries", rest[0].stored.deliveries, Some(1))?;
+    }
+    needs(picks, "it delivers messages only in their turn")
 }
 
 async fn a_message_can_be_replaced(rig: &Rig) -> Result<()> {

@@ -40,6 +40,12 @@ pub trait QueueDriver: Send + Sync {
         false
     }
 
+    /// What the queue would be able to do if it were created now, where that is known without asking.
+    /// With it, settings can be checked before a queue's first use.
+    fn foresee(&self, _spec: &QueueSpec) -> Option<Capabilities> {
+        None
+    }
+
     /// A legal name for the dead-letter queue of `spec`.
     fn dead_letter_name(&self, spec: &QueueSpec, suffix: &str) -> Result<String> {
         Ok(format!("{}{suffix}", spec.subscription.as_ref().unwrap_or(&spec.destination)))
@@ -120,6 +126,12 @@ pub trait Subscription: Send + Sync {
     /// while its oldest is delayed or given back for a time. A broker that pushes further ahead
     /// needs its driver to hold the surplus back.
     async fn receive(&self, request: Receive) -> Result<Vec<Received>>;
+
+    /// Leases those of these messages, from one page of a peek, that are due and not leased, wherever
+    /// they are in the queue and in their groups. Returns them oldest first.
+    async fn pick(&self, _wanted: &[Stored]) -> Result<Vec<Received>> {
+        Err(Error::new(ErrorKind::Unsupported, "messages can be received only in their turn"))
+    }
 
     /// Applies each action. An entry's result is the lease deadline granted, for
     /// [`Action::Extend`], and otherwise `None`. An entry fails with `LeaseLost` if the broker can

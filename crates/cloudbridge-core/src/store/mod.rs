@@ -8,7 +8,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use crate::kv::{Condition, Version};
-use crate::queue::{QueueSpec, Receipt};
+use crate::queue::{QueueSpec, Receipt, Stored};
 use crate::{
     Capabilities, Cursor, Error, ErrorKind, Headers, Message, Page, Result, Support, clock,
 };
@@ -51,6 +51,7 @@ pub fn capabilities(ordered: bool) -> Capabilities {
         counts_deliveries: true,
         uncounted_release: true,
         replace: true,
+        picks: true,
         interruptible_receive: true,
         exact_stats: true,
         // An entry fails alone only for what the engine has checked, or for the whole group.
@@ -103,6 +104,11 @@ pub fn check_condition(condition: &Condition, current: Option<&Version>) -> Resu
         _ => return Ok(()),
     };
     Err(Error::new(ErrorKind::Conflict, problem))
+}
+
+/// The ids of messages that a peek has shown.
+pub fn ids_of(messages: &[Stored]) -> Vec<i64> {
+    messages.iter().filter_map(|stored| stored.id.parse().ok()).collect()
 }
 
 /// The error of any call on a queue that is not there.

@@ -11,6 +11,7 @@ use crate::babel::envelope::SchemaProvider;
 use crate::babel::{AsyncCipher, Layers};
 use crate::config::{Config, Providers, Sources};
 use crate::queue::claim_check;
+use crate::telemetry::Recorder;
 
 /// Sets up a [`Cloud`]. It reads only what it is told to, so tests are safe from their environment.
 #[derive(Clone)]
@@ -19,12 +20,13 @@ pub struct CloudBuilder {
     sources: Sources,
     providers: Providers,
     layers: Layers,
+    recorder: Option<Arc<dyn Recorder>>,
 }
 
 impl CloudBuilder {
     pub(super) fn new() -> Self {
         let (sources, providers, layers) = Default::default();
-        let builder = Self { sources, providers, layers };
+        let builder = Self { sources, providers, layers, recorder: None };
         #[cfg(feature = "__aws")]
         let builder = builder.provider(cloudbridge_aws::AwsProvider::new());
         #[cfg(feature = "__azure")]
@@ -81,6 +83,29 @@ impl CloudBuilder {
         self
     }
 
+    /// Leaves out what files, secrets and variables say under a dotted key. What is [`set`](Self::set)
+    /// there still counts.
+    pub fn ignore(mut self, key: impl Into<String>) -> Self {
+        self.sources.ignored.push(key.into());
+        self
+    }
+
+    /// Makes this entry of `cloud.connections` the default, in place of `cloud.provider`.
+    pub fn default_connection(mut self, name: impl Into<String>) -> Self {
+        self.sources.connection = Some(name.into());
+        self
+    }
+
+    /// Reports metrics to this provider. Without one there are none.
+    #[cfg(feature = "opentelemetry")]
+    pub fn meter_provider(
+        mut self,
+        provider: &(impl opentelemetry::metrics::MeterProvider + ?Sized),
+    ) -> Self {
+        self.recorder = Some(Arc::new(crate::telemetry::Instruments::new(provider)));
+        self
+    }
+
     /// Registers a provider under its name, in place of any other of that name.
     pub fn provider(mut self, provider: impl Provider) -> Self {
         self.providers.add(provider);
@@ -111,7 +136,8 @@ impl CloudBuilder {
         let mut links = BTreeMap::new();
         for target in config.selection.targets() {
             if !links.contains_key(target) {
-                let link = Link::new(target, config.connect(target)?, &config);
+                let link =
+                    Link::new(target, config.connect(target)?, &config, self.recorder.clone());
                 tracing::info!(connection = target.connection, "using {link}");
                 links.insert(target.clone(), link);
             }

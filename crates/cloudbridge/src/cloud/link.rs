@@ -11,6 +11,7 @@ use cloudbridge_core::stream::StreamDriver;
 use tokio::sync::OnceCell;
 
 use crate::config::{Config, Hidden, Target};
+use crate::telemetry::Recorder;
 use crate::{Error, Result, guard};
 
 /// A connection, and its services once they have been built.
@@ -22,6 +23,7 @@ pub(crate) struct Link {
     /// What any of our settings has from imported secrets.
     hidden: Hidden,
     is_set_by_secret: bool,
+    pub(crate) recorder: Option<Arc<dyn Recorder>>,
     queues: OnceCell<Arc<dyn QueueDriver>>,
     streams: OnceCell<Arc<dyn StreamDriver>>,
     kv: OnceCell<Arc<dyn KvDriver>>,
@@ -34,6 +36,7 @@ impl Link {
         target: &Target,
         connection: Arc<dyn Connection>,
         config: &Config,
+        recorder: Option<Arc<dyn Recorder>>,
     ) -> Arc<Self> {
         Arc::new(Self {
             provider: target.provider.to_uppercase(),
@@ -41,6 +44,7 @@ impl Link {
             call_timeout: config.settings.messaging.call_timeout(),
             hidden: config.hidden_in("cloud"),
             is_set_by_secret: !config.hidden_in(&target.section()).is_empty(),
+            recorder,
             queues: OnceCell::new(),
             streams: OnceCell::new(),
             kv: OnceCell::new(),

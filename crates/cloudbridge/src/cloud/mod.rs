@@ -192,7 +192,7 @@ impl Cloud {
         KvClient::new(self.link(Some(target)), KvSpec::new(table))
     }
 
-    fn link(&self, target: Option<&Target>) -> Arc<Link> {
+    pub(crate) fn link(&self, target: Option<&Target>) -> Arc<Link> {
         target.and_then(|target| self.0.links.get(target)).unwrap_or(&self.0.default).clone()
     }
 

@@ -21,10 +21,13 @@ impl Cloud {
             return Ok(Object::new(link.clone(), url));
         }
         let mut further = lock(&self.0.further_links);
+        let connection = || match target.provider {
+            FILE => Ok(Arc::new(Disk) as _),
+            _ => self.config().connect(&target),
+        };
         let link = match further.get(&target) {
             Some(link) => link.clone(),
-            None if target.provider == FILE => Link::new(&target, Arc::new(Disk), self.config()),
-            None => Link::new(&target, self.config().connect(&target)?, self.config()),
+            None => Link::new(&target, connection()?, self.config(), None),
         };
         further.insert(target, link.clone());
         Ok(Object::new(link, url))

@@ -32,6 +32,10 @@ pub(crate) struct Sources {
     pub(crate) profile: Option<String>,
     pub(crate) variables: BTreeMap<String, String>,
     pub(crate) code: Vec<(String, String)>,
+    /// Keys under which only code counts.
+    pub(crate) ignored: Vec<String>,
+    /// The entry of `cloud.connections` that is to be the default.
+    pub(crate) connection: Option<String>,
 }
 
 impl Sources {

@@ -130,6 +130,20 @@ impl Config {
         &self.warnings
     }
 
+    /// The names of the entries of `cloud.queues`, sorted.
+    pub fn queue_names(&self) -> impl Iterator<Item = &str> {
+        self.settings.queues.keys().map(String::as_str)
+    }
+
+    /// The names of the entries of `cloud.streams`, sorted.
+    pub fn stream_names(&self) -> impl Iterator<Item = &str> {
+        self.settings.streams.keys().map(String::as_str)
+    }
+
+    pub(crate) fn mentions(&self, key: &str) -> bool {
+        self.properties().at(key).is_mentioned()
+    }
+
     pub(crate) fn connect(&self, target: &Target) -> Result<Arc<dyn Connection>> {
         self.providers.connect(target.provider, &self.properties(), &target.section())
     }

@@ -45,18 +45,29 @@ impl Selection {
         available: &[&'static str],
     ) -> Result<Self> {
         let chooser = Chooser { available };
-        let provider = match chooser.chosen(cloud)? {
-            Some(provider) => provider,
-            None => chooser.fallback(cloud, sources)?,
-        };
-        let default = Target { provider, connection: None };
-
         let mut connections = BTreeMap::new();
         for (name, view) in cloud.at("connections").named() {
             let provider =
                 chooser.chosen(&view)?.ok_or_else(|| view.mistake("needs a `provider`"))?;
             connections.insert(name.clone(), Target { provider, connection: Some(name) });
         }
+
+        let named = |name: &str| {
+            let found = connections.iter().find(|(known, _)| same_key(known, name));
+            found.map(|(_, target)| target).ok_or_else(|| {
+                let hint = suggestion(name, connections.keys().map(String::as_str));
+                format!("cloud.connections has no entry `{name}`{hint}")
+            })
+        };
+        let default = match (&sources.connection, chooser.chosen(cloud)?) {
+            (Some(name), _) => {
+                named(name).map_err(|why| Error::new(ErrorKind::Config, why))?.clone()
+            }
+            (None, Some(provider)) => Target { provider, connection: None },
+            (None, None) => {
+                Target { provider: chooser.fallback(cloud, sources)?, connection: None }
+            }
+        };
 
         let target = |view: &View<'_>, provider: &Option<String>, connection: &Option<String>| {
             let provider = provider.as_ref().map(|name| chooser.named(&view.at("provider"), name));
@@ -65,12 +76,7 @@ impl Selection {
                 return Ok(provider
                     .map_or(default.clone(), |provider| Target { provider, connection: None }));
             };
-            let Some((_, target)) = connections.iter().find(|(known, _)| same_key(known, name))
-            else {
-                let hint = suggestion(name, connections.keys().map(String::as_str));
-                let problem = format!("cloud.connections has no entry `{name}`{hint}");
-                return Err(view.at("connection").mistake(problem));
-            };
+            let target = named(name).map_err(|problem| view.at("connection").mistake(problem))?;
             if provider.is_some_and(|provider| provider != target.provider) {
                 let problem = format!("differs from the provider of the connection `{name}`");
                 return Err(view.at("provider").mistake(problem));

@@ -9,7 +9,7 @@ use cloudbridge_core::secret::SecretDriver;
 use super::import::{self, Entry, FILE, Import, SecretFiles};
 use super::layers::{Layers, Sources};
 use super::properties::Properties;
-use super::property::Property;
+use super::property::{Origin, Property};
 use super::providers::{Providers, Service};
 use super::schema::Schema;
 use super::settings::Messaging;
@@ -21,13 +21,15 @@ pub(super) struct Stack {
     layers: Layers,
     variables: BTreeMap<String, String>,
     imports: Vec<Import>,
+    ignored: Vec<String>,
 }
 
 impl Stack {
     pub(super) async fn open(sources: &Sources, providers: &Providers) -> Result<Self> {
         let schema = providers.schema()?;
         let (layers, variables) = (sources.gather(&schema).await?, sources.variables.clone());
-        let mut stack = Self { schema, layers, variables, imports: Vec::new() };
+        let ignored = sources.ignored.clone();
+        let mut stack = Self { schema, layers, variables, imports: Vec::new(), ignored };
 
         let without_secrets = stack.with(Vec::new());
         let entries = import::entries(&without_secrets)?;
@@ -68,7 +70,12 @@ impl Stack {
 
     fn with(&self, imported: Vec<Property>) -> Properties {
         let Layers { files, overrides } = self.layers.clone();
-        Properties::new([files, imported, overrides].concat(), self.variables.clone())
+        let mut all = [files, imported, overrides].concat();
+        for key in &self.ignored {
+            let section = Vec::from_iter(key.split('.'));
+            all.retain(|it| matches!(it.origin, Origin::Code) || !it.is_under(&section));
+        }
+        Properties::new(all, self.variables.clone())
     }
 }
 

@@ -12,6 +12,7 @@ use super::ledger::{Ending, Entry, Held, Lease};
 use super::settler::{Broker, Errand, PARALLEL_CALLS, Settler};
 use crate::ErrorKind;
 use crate::batcher::{Batcher, Carrier};
+use crate::telemetry::Count;
 
 /// Runs until it is dropped. Renewals have calls of their own, so that slow acknowledgements cannot
 /// hold them up.
@@ -74,6 +75,7 @@ fn report(broker: &Broker, lost: &[Arc<Held>], why: &str) {
     let Context { listener, queue, .. } = &*broker.context;
     if !lost.is_empty() {
         broker.ledger.write(|book| book.totals.lost_leases += lost.len() as u64);
+        broker.context.probe.count(Count::LostLeases, lost.len());
     }
     for held in lost {
         tracing::warn!(

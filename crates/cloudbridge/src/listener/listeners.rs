@@ -159,6 +159,10 @@ impl Listeners {
             }
             return Err(error);
         }
+        for listener in &running {
+            let watched = Arc::downgrade(listener);
+            listener.context().probe.watch(move || Some(watched.upgrade()?.health()));
+        }
         running.iter().filter(|one| one.starts_by_itself()).cloned().for_each(Running::resume);
         Ok(ListenerHandle::new(running))
     }
@@ -207,7 +211,7 @@ impl Listeners {
     }
 
     /// Finds every mistake that can be found without a broker.
-    fn blueprints(&self) -> Result<(Vec<Blueprint>, Vec<stream::Blueprint>)> {
+    pub(super) fn blueprints(&self) -> Result<(Vec<Blueprint>, Vec<stream::Blueprint>)> {
         if let Some(mistake) = &self.mistake {
             return refuse(mistake);
         }
@@ -299,6 +303,7 @@ impl Listeners {
                 states: self.states.clone(),
                 has_envelopes: configured.is_babelqueue().unwrap_or(handler.needs.envelopes),
                 scope: format!("{id}@{}", spec.subscription.as_deref().unwrap_or(name)),
+                probe: queue.endpoint.probe.of_listener(id, None, spec.subscription.clone()),
             },
             dead_letter: dead_letter.cloned(),
             parts: options.parts.over(&self.shared.parts),

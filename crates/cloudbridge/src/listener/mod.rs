@@ -27,6 +27,7 @@ mod pipeline;
 mod plan;
 mod process;
 mod retry;
+pub(crate) mod review;
 mod running;
 mod settings;
 mod settler;
@@ -40,6 +41,7 @@ pub use self::dead_letter::{DeadLetter, DeadLetterPublisher};
 pub use self::dispatch::{BatchSink, FanOutSink, GroupingSink, OrderedSink, Sink, Started, Work};
 pub use self::failure::{Failure, FailureKind, permanent};
 pub use self::handle::ListenerHandle;
+pub(crate) use self::handler::Verdict;
 pub use self::handler::{
     Ack, Batch, BatchAck, BatchArgument, Blocking, Delivery, FromDelivery, Handler, HandlerResult,
     Json, Needs, State, blocking,

@@ -162,8 +162,8 @@ impl Pipeline {
 
 #[async_trait]
 impl Running for Pipeline {
-    fn id(&self) -> &str {
-        &self.context().listener
+    fn context(&self) -> &Context {
+        Pipeline::context(self)
     }
 
     fn runtime(&self) -> &Handle {

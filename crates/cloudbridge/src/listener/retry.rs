@@ -102,6 +102,23 @@ impl RetrySettings {
         }
     }
 
+    /// Whether the waits between the attempts, of the first million, can add up to `limit`.
+    pub(super) fn outlasts(&self, limit: Duration) -> bool {
+        let mut total = Duration::ZERO;
+        (1..self.max_attempts().min(1_000_000)).any(|attempt| {
+            total += self.longest_wait(attempt);
+            total >= limit
+        })
+    }
+
+    fn longest_wait(&self, attempt: u32) -> Duration {
+        let growth = self.multiplier.unwrap_or(1.0).powf(attempt.saturating_sub(1).into());
+        let longest = self.max_backoff_ms.map_or(clock::FOREVER, Duration::from_millis);
+        let millis = self.backoff_ms.unwrap_or(0) as f64 * growth.min(f64::MAX);
+        let wait = Duration::try_from_secs_f64(millis / 1000.0).unwrap_or(longest);
+        wait.min(longest).min(clock::FOREVER)
+    }
+
     pub(crate) fn check(&self) -> Result<(), OutOfRange> {
         OutOfRange::first([
             ("retry.maxAttempts", self.max_attempts != Some(0), "at least 1"),
@@ -121,12 +138,8 @@ impl RetryPolicy for RetrySettings {
     }
 
     fn backoff(&self, attempt: u32, _: &Failure) -> Option<Duration> {
-        let growth = self.multiplier.unwrap_or(1.0).powf(attempt.saturating_sub(1).into());
-        let longest = self.max_backoff_ms.map_or(clock::FOREVER, Duration::from_millis);
-        let millis = self.backoff_ms.unwrap_or(0) as f64 * growth.min(f64::MAX);
-        let wait = Duration::try_from_secs_f64(millis / 1000.0).unwrap_or(longest);
         let kept = 1.0 - self.jitter.unwrap_or(0.0) * fastrand::f64();
-        Some(wait.min(longest).min(clock::FOREVER).mul_f64(kept))
+        Some(self.longest_wait(attempt).mul_f64(kept))
     }
 }
 

@@ -5,13 +5,18 @@ use std::sync::Arc;
 use tokio::runtime::Handle;
 use tokio::time::Instant;
 
+use super::handler::Context;
 use super::{Health, Status};
 use crate::{Result, async_trait};
 
 /// It is paused when it has been opened.
 #[async_trait]
 pub(super) trait Running: Send + Sync {
-    fn id(&self) -> &str;
+    fn context(&self) -> &Context;
+
+    fn id(&self) -> &str {
+        &self.context().listener
+    }
 
     fn runtime(&self) -> &Handle;
 

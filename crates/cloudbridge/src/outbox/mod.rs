@@ -28,6 +28,7 @@ pub use self::task::RelayHandle;
 pub use self::transport::Transport;
 use crate::babel::Publication;
 use crate::cloud::Link;
+use crate::telemetry::TraceHeaders;
 use crate::{Cloud, Error, Result, headers};
 
 /// The outbox, from [`Cloud::outbox`].
@@ -98,6 +99,9 @@ impl Outbox {
         let id = own_id.map_or_else(|| Uuid::new_v4().to_string(), str::to_owned);
         if !is_envelope {
             message = message.with_header(headers::MESSAGE_ID, &id);
+        }
+        if let Some(trace) = TraceHeaders::current().filter(|_| !TraceHeaders::is_in(&message)) {
+            trace.add_to(&mut message);
         }
         let mut record = Record::new(queue.into(), message, options.deduplication_id.unwrap_or(id));
         record.delay = options.delay.min(clock::FOREVER);

@@ -1,5 +1,6 @@
 use super::Record;
 use crate::queue::Draft;
+use crate::telemetry::TraceHeaders;
 use crate::{Cloud, Result, SendOptions, async_trait, headers};
 
 /// Where a relay publishes. The default is the [`Cloud`], and so the configured queues.
@@ -25,7 +26,9 @@ impl Transport for Cloud {
             let is_envelope = message.header(headers::MESSAGE_ID).is_none()
                 && message.header(headers::BQ_JOB).is_some();
             options.envelope_of = is_envelope.then(|| queue.endpoint.name.clone());
-            Draft::New(message.clone(), options)
+            let mut message = message.clone();
+            options.trace = TraceHeaders::take_from(&mut message).map(Box::new);
+            Draft::New(message, options)
         };
         let drafts = Vec::from_iter(records.iter().map(draft));
         let sent = queue.send_drafts(&drafts).await;

@@ -78,7 +78,7 @@ impl QueueClient {
         self.with_driver("count", |queue| async move { queue.stats().await }).await
     }
 
-    async fn create_alone(&self) -> Result<()> {
+    pub(crate) async fn create_alone(&self) -> Result<()> {
         let created = async {
             self.endpoint.create().await?;
             self.endpoint.forget();

@@ -14,8 +14,9 @@ use crate::{ErrorKind, Result, guard};
 const WAIT: Duration = Duration::from_secs(1);
 /// Between the starts of two polls, on a broker that answers at once.
 const PACE: Duration = Duration::from_millis(200);
-const PARALLEL_RELEASES: usize = 8;
+const PARALLEL_CALLS: usize = 8;
 
+#[derive(Clone, Copy)]
 pub(super) struct Borrower<'a> {
     pub(super) link: &'a Link,
     pub(super) subscription: &'a dyn Subscription,
@@ -46,22 +47,27 @@ impl Borrower<'_> {
     }
 
     pub(super) async fn give_back(&self, held: &[Receipt]) -> Result<()> {
-        let give_back = |receipt: &Receipt| {
-            let action = Action::Release { after: Duration::ZERO, counts: false };
-            Settlement::new(receipt.clone(), action)
-        };
-        let releases: Vec<_> = (held.chunks(self.limits.max_settle_batch))
-            .map(|batch| self.subscription.settle(batch.iter().map(give_back).collect()))
-            .map(|release| self.link.call(release))
+        let released = self.settle(held, Action::Release { after: Duration::ZERO, counts: false });
+        released.await.map_err(|e| e.context("some messages stay hidden until their leases end"))
+    }
+
+    pub(super) async fn extend(&self, held: &[Receipt], by: Duration) -> Result<()> {
+        self.settle(held, Action::Extend { by }).await
+    }
+
+    /// A message whose lease is lost is back in the queue, which is no failure.
+    async fn settle(&self, held: &[Receipt], action: Action) -> Result<()> {
+        let entry = |receipt: &Receipt| Settlement::new(receipt.clone(), action.clone());
+        let calls: Vec<_> = (held.chunks(self.limits.max_settle_batch))
+            .map(|batch| {
+                self.link.call(self.subscription.settle(batch.iter().map(entry).collect()))
+            })
             .collect();
-        let released: Vec<_> =
-            stream::iter(releases).buffer_unordered(PARALLEL_RELEASES).collect().await;
-        let is_back = |result: Result<_>| match result {
+        let answers: Vec<_> = stream::iter(calls).buffer_unordered(PARALLEL_CALLS).collect().await;
+        let is_fine = |result: Result<_>| match result {
             Err(error) if error.kind() != ErrorKind::LeaseLost => Err(error),
             _ => Ok(()),
         };
-        (released.into_iter())
-            .try_for_each(|results| results?.into_iter().try_for_each(is_back))
-            .map_err(|error| error.context("some messages stay hidden until their leases end"))
+        answers.into_iter().try_for_each(|results| results?.into_iter().try_for_each(is_fine))
     }
 }

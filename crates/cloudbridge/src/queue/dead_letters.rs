@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::QueueClient;
-use crate::{Error, ErrorKind, Result};
+use crate::{Capabilities, Error, ErrorKind, Result};
 
 pub(crate) enum DeadLetterRoute {
     Queue(QueueClient),
@@ -48,13 +48,18 @@ impl QueueClient {
 
     /// `chosen` is a listener's own `deadLetter`, which beats the queue's.
     pub(crate) async fn dead_letter_route(&self, chosen: Option<&str>) -> Result<DeadLetterRoute> {
-        self.find_route(chosen).await.map_err(self.endpoint.failed_to("find the dead letters of"))
+        let route =
+            async { self.find_route(chosen, self.endpoint.existing().await?.capabilities()).await };
+        route.await.map_err(self.endpoint.failed_to("find the dead letters of"))
     }
 
-    async fn find_route(&self, chosen: Option<&str>) -> Result<DeadLetterRoute> {
+    /// For a queue that has these capabilities, or will have them.
+    pub(crate) async fn find_route(
+        &self,
+        chosen: Option<&str>,
+        capabilities: &Capabilities,
+    ) -> Result<DeadLetterRoute> {
         let (endpoint, settings) = (&self.endpoint, &self.cloud.config().settings);
-        let open = endpoint.existing().await?;
-        let capabilities = open.capabilities();
         let refuse = |kind, problem| Err(Error::new(kind, problem));
 
         let name = match chosen.or(endpoint.settings.dead_letter.as_deref()) {
@@ -95,8 +100,11 @@ impl QueueClient {
 
     /// Whether this queue gets what `other` is sent, also as a topic that is spelt another way.
     pub(super) async fn is_fed_by(&self, other: &Self) -> Result<bool> {
-        if self.is_same_queue(other) || !Arc::ptr_eq(&self.endpoint.link, &other.endpoint.link) {
-            return Ok(self.is_same_queue(other));
+        if !Arc::ptr_eq(&self.endpoint.link, &other.endpoint.link) {
+            return Ok(false);
+        }
+        if self.destination() == other.destination() {
+            return Ok(true);
         }
         let ours = self.topic().await?;
         Ok(ours.is_some() && ours == other.topic().await?)
@@ -108,10 +116,5 @@ impl QueueClient {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             Err(error) => Err(self.endpoint.failed_to("open")(error)),
         }
-    }
-
-    fn is_same_queue(&self, other: &Self) -> bool {
-        let (ours, theirs) = (&self.endpoint, &other.endpoint);
-        Arc::ptr_eq(&ours.link, &theirs.link) && ours.spec.destination == theirs.spec.destination
     }
 }

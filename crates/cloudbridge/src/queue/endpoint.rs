@@ -15,6 +15,7 @@ use crate::cloud::Link;
 use crate::config::{MissingQueue, QueueSettings};
 use crate::guard::{self, lock};
 use crate::sender::Sender;
+use crate::telemetry::Probe;
 use crate::{Error, ErrorKind, Message, Result, SendOptions};
 
 /// An idle subscription can expire, so a topic is checked again after this long.
@@ -25,6 +26,7 @@ pub(crate) struct Endpoint {
     pub(crate) link: Arc<Link>,
     pub(crate) spec: QueueSpec,
     pub(crate) settings: QueueSettings,
+    pub(crate) probe: Probe,
     /// False for a dead-letter queue, which is created like its source but works either way.
     needs_order: bool,
     missing: Option<MissingQueue>,
@@ -59,8 +61,10 @@ impl Endpoint {
             || name.ends_with(".fifo")
             || spec.destination.ends_with(".fifo");
         let (needs_order, settings) = (spec.ordered, settings.clone());
+        let system = link.connection.messaging_system().unwrap_or(&link.provider);
         Self {
             name: name.into(),
+            probe: Probe::new(link.recorder.clone(), system, name),
             link,
             spec,
             settings,
@@ -162,7 +166,8 @@ impl Endpoint {
         move |error| error.context(format_args!("cannot {action} {self}"))
     }
 
-    async fn creates(&self) -> Result<bool> {
+    /// Whether a first use creates the queue.
+    pub(crate) async fn creates(&self) -> Result<bool> {
         Ok(match self.missing {
             Some(policy) => policy == MissingQueue::Create,
             None => self.link.queues().await?.creates_on_first_use(),
@@ -178,7 +183,7 @@ impl Endpoint {
             return Err(Error::new(ErrorKind::Unsupported, problem));
         }
         Ok(Arc::new(Open {
-            sender: Sender::new(QueueOutlet(driver.clone()), self.link.clone()),
+            sender: Sender::new(QueueOutlet(driver.clone()), self.link.clone(), self.probe.clone()),
             driver,
         }))
     }

@@ -22,6 +22,8 @@ pub(crate) use self::endpoint::{Endpoint, Open};
 pub use self::outgoing::SendOptions;
 pub(crate) use self::outgoing::{Draft, can_emulate_delay};
 pub use self::transfer::Transfer;
+use crate::telemetry::TraceHeaders;
+use crate::wire::Parcel;
 use crate::{Capabilities, Cloud, Error, ErrorKind, Message, Result, Support, guard};
 
 /// One queue, from [`Cloud::queue`]. It is cheap to clone, and concurrent sends share requests.
@@ -39,6 +41,11 @@ impl QueueClient {
     /// The logical name.
     pub fn name(&self) -> &str {
         &self.endpoint.name
+    }
+
+    /// The provider's name for it.
+    pub fn destination(&self) -> &str {
+        &self.endpoint.spec.destination
     }
 
     /// Sends a message, and returns the broker's id for it once the broker has it.
@@ -79,6 +86,18 @@ impl QueueClient {
         self.send_drafts(&drafts).await
     }
 
+    /// Sends messages that were taken from a queue, as a move does: each keeps its group, also where
+    /// the queue is not ordered, and none is checked as an envelope or dropped as a duplicate.
+    #[must_use = "each message can fail by itself"]
+    pub async fn send_copies(
+        &self,
+        messages: impl IntoIterator<Item = Message>,
+    ) -> Vec<Result<String>> {
+        let copy = |message| Draft::Copy(Parcel::new(message));
+        let copies = Vec::from_iter(messages.into_iter().map(copy));
+        self.send_drafts(&copies).await
+    }
+
     /// What this queue can do, natively or through CloudBridge.
     pub async fn capabilities(&self) -> Result<Capabilities> {
         let open = self.endpoint.open().await.map_err(self.endpoint.failed_to("open"))?;
@@ -106,27 +125,35 @@ impl QueueClient {
     }
 
     pub(crate) async fn send_drafts(&self, drafts: &[Draft]) -> Vec<Result<String>> {
-        let mut results = self.send_once(drafts).await;
+        let span = self.endpoint.probe.send_span(drafts.len());
+        let trace = span.in_scope(TraceHeaders::current);
+        let mut results = self.send_once(drafts, trace.as_ref()).await;
         let gone = |result: &Result<String>| {
             result.as_ref().is_err_and(|e| e.kind() == ErrorKind::NotFound)
         };
         if results.iter().any(gone) && !results.iter().any(Result::is_ok) {
             // The queue may have been deleted since it was opened: treat this as a first use.
             self.endpoint.forget();
-            results = self.send_once(drafts).await;
+            results = self.send_once(drafts, trace.as_ref()).await;
         }
+        self.endpoint.probe.sent(&span, &results);
         results
             .into_iter()
             .map(|result| result.map_err(self.endpoint.failed_to("send to")))
             .collect()
     }
 
-    async fn send_once(&self, drafts: &[Draft]) -> Vec<Result<String>> {
+    async fn send_once(
+        &self,
+        drafts: &[Draft],
+        trace: Option<&TraceHeaders>,
+    ) -> Vec<Result<String>> {
         if let Some(refusals) = drafts.iter().map(Draft::refusal).collect::<Option<Vec<_>>>() {
             return refusals.into_iter().map(Err).collect();
         }
-        let sent =
-            async { Ok(outlet::send(&*self.open_for(drafts).await?, &self.cloud, drafts).await) };
+        let sent = async {
+            Ok(outlet::send(&*self.open_for(drafts).await?, &self.cloud, drafts, trace).await)
+        };
         guard::per_entry(drafts.len(), sent.await)
     }
 

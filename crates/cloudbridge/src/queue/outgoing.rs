@@ -9,6 +9,7 @@ use humantime::format_duration;
 use uuid::Uuid;
 
 use crate::object::ObjectUrl;
+use crate::telemetry::TraceHeaders;
 use crate::wire::{self, Parcel};
 use crate::{Bytes, Error, ErrorKind, Message, Result, headers};
 
@@ -24,6 +25,8 @@ pub struct SendOptions {
     pub(crate) is_repeatable: bool,
     /// If the body is an envelope: the queue's name, which is its group unless it has one.
     pub(crate) envelope_of: Option<Arc<str>>,
+    /// The trace in which it was written to an outbox.
+    pub(crate) trace: Option<Box<TraceHeaders>>,
 }
 
 impl SendOptions {
@@ -102,6 +105,22 @@ impl Draft {
             }
             Self::Copy(_) | Self::Refused(..) => None,
         }
+    }
+
+    /// Adds the sender's trace to what was prepared, unless that is a copy or has one.
+    pub(super) fn traced(
+        &self,
+        mut outgoing: Outgoing,
+        current: Option<&TraceHeaders>,
+        capabilities: &Capabilities,
+    ) -> Outgoing {
+        if let Self::New(message, options) = self
+            && let Some(trace) = options.trace.as_deref().or(current)
+            && !TraceHeaders::is_in(message)
+        {
+            trace.add_if_room(&mut outgoing.message, capabilities);
+        }
+        outgoing
     }
 
     /// With `stored_at`, that URL goes out in place of the body.

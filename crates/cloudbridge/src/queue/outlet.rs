@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use cloudbridge_core::queue::{Outgoing, Queue};
+use futures_util::TryFutureExt;
 
 use super::outgoing::Draft;
 use super::{Open, claim_check};
 use crate::sender::{Outlet, Rules};
+use crate::telemetry::TraceHeaders;
 use crate::{Cloud, Result};
 
 pub(super) struct QueueOutlet(pub(super) Arc<dyn Queue>);
@@ -38,11 +40,22 @@ impl Outlet for QueueOutlet {
     }
 }
 
-pub(super) async fn send(open: &Open, cloud: &Cloud, drafts: &[Draft]) -> Vec<Result<String>> {
+pub(super) async fn send(
+    open: &Open,
+    cloud: &Cloud,
+    drafts: &[Draft],
+    trace: Option<&TraceHeaders>,
+) -> Vec<Result<String>> {
     let capabilities = open.capabilities();
     let mut sending = open.sender.begin(capabilities.ordering.is_supported() && drafts.len() > 1);
     for draft in drafts {
-        sending.add(draft.group(), claim_check::prepare(cloud, draft, capabilities)).await;
+        sending
+            .add(
+                draft.group(),
+                claim_check::prepare(cloud, draft, capabilities)
+                    .map_ok(|it| draft.traced(it, trace, capabilities)),
+            )
+            .await;
     }
     sending.finish().await
 }

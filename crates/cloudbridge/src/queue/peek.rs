@@ -29,14 +29,21 @@ impl QueueClient {
     /// Where peeking is [emulated](crate::Support::Emulated) it shows only what can be received
     /// now, at most 10,000 messages or 32 MiB, and each counts as delivered once more.
     pub fn peek(&self, max: usize) -> impl Stream<Item = Result<Stored>> + Send + Unpin + '_ {
-        let page = move |from| async move {
-            self.peek_page(from, max).await.map_err(self.endpoint.failed_to("peek at"))
-        };
-        Box::pin(paging::items(page).take(max).and_then(move |mut stored| async move {
+        Box::pin(self.peek_at_wire(max).and_then(move |mut stored| async move {
             let parcel = wire::unwrap(stored.message);
             stored.message = claim_check::claim_or_url(&self.cloud, &stored.id, &parcel).await;
             Ok(stored)
         }))
+    }
+
+    pub(super) fn peek_at_wire(
+        &self,
+        max: usize,
+    ) -> impl Stream<Item = Result<Stored>> + Send + Unpin + '_ {
+        let page = move |from| async move {
+            self.peek_page(from, max).await.map_err(self.endpoint.failed_to("peek at"))
+        };
+        Box::pin(paging::items(page).take(max))
     }
 
     async fn peek_page(&self, from: Option<Cursor>, max: usize) -> Result<Page<Stored>> {
@@ -63,7 +70,8 @@ impl QueueClient {
         let gathered = gather(&borrower, max.min(MAX_HELD), &mut held).await;
         let receipts: Vec<_> = held.iter().map(|one| one.receipt.clone()).collect();
         let released = borrower.give_back(&receipts).await;
-        gathered.and(link.call(subscription.close()).await).and(released)?;
+        let (closed, saw_the_end) = (link.call(subscription.close()).await, gathered?);
+        closed.and(released)?;
 
         let mut ids = HashSet::new();
         held.retain(|one| ids.insert(one.stored.id.clone()));
@@ -76,22 +84,26 @@ impl QueueClient {
             None if shown < max && has_groups => {
                 tracing::warn!("{queue} may have more: only the start of each group can be shown");
             }
+            None if shown < max && !saw_the_end => {
+                tracing::warn!("{queue} may have more: only {shown} messages can be shown at once");
+            }
             _ => {}
         }
         Ok(held.into_iter().map(|one| one.stored).collect())
     }
 }
 
-async fn gather(borrower: &Borrower<'_>, max: usize, held: &mut Vec<Received>) -> Result<()> {
+/// Returns whether the queue has nothing more to deliver.
+async fn gather(borrower: &Borrower<'_>, max: usize, held: &mut Vec<Received>) -> Result<bool> {
     let (stop_at, mut bytes) = (Instant::now() + LEASE.min(borrower.limits.max_lease) / 2, 0);
     while held.len() < max && bytes < MAX_HELD_BYTES && Instant::now() < stop_at {
         let (wanted, poll_id) = (max - held.len(), held.len() as u64);
         let batch = borrower.receive(wanted, MAX_HELD_BYTES - bytes, poll_id).await?;
         if batch.is_empty() {
-            break;
+            return Ok(true);
         }
         bytes += batch.iter().map(|one| one.stored.message.size()).sum::<usize>();
         held.extend(batch);
     }
-    Ok(())
+    Ok(false)
 }

@@ -19,7 +19,7 @@ pub(super) struct Redrive {
     /// Whether the queue is configured to hold envelopes, or not to.
     format: Option<bool>,
     /// Its dead-letter queue is not the default one, and so may be another queue's too.
-    is_shared: bool,
+    pub(super) is_shared: bool,
 }
 
 impl QueueClient {

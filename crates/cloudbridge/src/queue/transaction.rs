@@ -5,6 +5,7 @@ use cloudbridge_core::queue::QueueTransaction;
 use super::{Draft, QueueClient, claim_check};
 use crate::Result;
 use crate::babel::Publication;
+use crate::telemetry::TraceHeaders;
 
 impl QueueClient {
     /// Sends within an open transaction of the database that holds the queue: `&mut tx`, for sqlx and
@@ -18,6 +19,7 @@ impl QueueClient {
         what: impl Into<Publication<'a>>,
     ) -> Result<String> {
         let (endpoint, what) = (&self.endpoint, what.into());
+        let span = endpoint.probe.send_span(1);
         let sent = async {
             let (message, options) = what.encode(self).await?;
             let draft = [Draft::New(message, options)];
@@ -25,10 +27,14 @@ impl QueueClient {
             let [draft] = draft;
             let own_id = draft.envelope_id().map(str::to_owned);
             let outgoing = claim_check::prepare(&self.cloud, &draft, open.capabilities()).await?;
+            let trace = span.in_scope(TraceHeaders::current);
+            let outgoing = draft.traced(outgoing, trace.as_ref(), open.capabilities());
             let id = transaction.send(&*endpoint.link.connection, &endpoint.spec, outgoing).await;
             // The queue may have been deleted since it was opened, so the next send starts afresh.
             Ok(own_id.unwrap_or(id.inspect_err(|_| endpoint.forget())?))
         };
-        sent.await.map_err(endpoint.failed_to("send to"))
+        let sent = sent.await;
+        endpoint.probe.sent(&span, std::slice::from_ref(&sent));
+        sent.map_err(endpoint.failed_to("send to"))
     }
 }

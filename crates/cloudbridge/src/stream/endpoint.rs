@@ -12,6 +12,7 @@ use crate::cloud::Link;
 use crate::config::MissingQueue;
 use crate::guard::{self, lock};
 use crate::sender::Sender;
+use crate::telemetry::{Operation, Probe};
 use crate::{Error, ErrorKind, Result};
 
 pub(crate) struct Endpoint {
@@ -21,6 +22,7 @@ pub(crate) struct Endpoint {
     pub(crate) identity: String,
     pub(crate) link: Arc<Link>,
     pub(crate) settings: StreamSettings,
+    pub(crate) probe: Probe,
     missing: Option<MissingQueue>,
     open: Mutex<Arc<OnceCell<Arc<Open>>>>,
 }
@@ -29,6 +31,7 @@ pub(crate) struct Open {
     pub(crate) driver: Arc<dyn Stream>,
     pub(super) sender: Sender<StreamOutlet>,
     link: Arc<Link>,
+    probe: Probe,
 }
 
 impl Open {
@@ -39,7 +42,10 @@ impl Open {
     }
 
     pub(crate) async fn read(&self, read: Read) -> Result<Records> {
-        self.link.call(self.driver.read(read)).await
+        let began = self.probe.now();
+        let records = self.link.call(self.driver.read(read)).await;
+        self.probe.called(Operation::Receive, began, records.as_ref().err());
+        records
     }
 }
 
@@ -55,6 +61,7 @@ impl Endpoint {
         let identity = elsewhere.map_or(destination.clone(), |at| format!("{destination}@{at}"));
         Self {
             name: name.to_owned(),
+            probe: Probe::new(link.recorder.clone(), &link.provider, name),
             destination,
             identity,
             link,
@@ -68,8 +75,7 @@ impl Endpoint {
     pub(crate) async fn open(&self) -> Result<Arc<Open>> {
         match self.existing().await {
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                let by_default = self.link.streams().await?.creates_on_first_use();
-                if !self.missing.map_or(by_default, |policy| policy == MissingQueue::Create) {
+                if !self.creates().await? {
                     let problem = "it does not exist; check the name, create it with \
                         `cloudbridge stream create`, or set cloud.messaging.missingQueue to create";
                     return Err(Error::new(ErrorKind::NotFound, problem).with_source(error));
@@ -79,6 +85,12 @@ impl Endpoint {
             }
             opened => opened,
         }
+    }
+
+    /// Whether a first use creates the stream.
+    pub(crate) async fn creates(&self) -> Result<bool> {
+        let by_default = self.link.streams().await?.creates_on_first_use();
+        Ok(self.missing.map_or(by_default, |policy| policy == MissingQueue::Create))
     }
 
     /// Opens the stream, and never creates it.
@@ -120,7 +132,8 @@ impl Endpoint {
         let (link, streams) = (self.link.clone(), self.link.streams().await?);
         let driver = link.call(streams.open(&self.destination)).await?;
         Ok(Arc::new(Open {
-            sender: Sender::new(StreamOutlet(driver.clone()), link.clone()),
+            sender: Sender::new(StreamOutlet(driver.clone()), link.clone(), self.probe.clone()),
+            probe: self.probe.clone(),
             driver,
             link,
         }))

@@ -15,6 +15,7 @@ use super::{
 };
 use crate::kv::Version;
 use crate::lock::{Lock, LockRegistry, Register};
+use crate::telemetry::Operation;
 use crate::{Error, ErrorKind, Result, guard};
 
 pub(super) const ROSTER_KEYS: &str = "group/";
@@ -146,7 +147,11 @@ impl ConsumerGroup {
     ) -> Result<Option<Version>> {
         let key = self.key(shard);
         let save = self.checkpoints.save(&key, checkpoint, expected);
-        match guard::call(self.call_timeout(), save).await {
+        let probe = &self.stream.endpoint.probe;
+        let (began, saved) = (probe.now(), guard::call(self.call_timeout(), save).await);
+        let fault = saved.as_ref().err().filter(|error| error.kind() != ErrorKind::Conflict);
+        probe.called(Operation::Checkpoint, began, fault);
+        match saved {
             Ok(version) => Ok(Some(version)),
             Err(error) if error.kind() == ErrorKind::Conflict => Ok(None),
             Err(error) => Err(error.context(format_args!("cannot save the checkpoint {key:?}"))),

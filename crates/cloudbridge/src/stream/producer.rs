@@ -67,6 +67,7 @@ pub(super) async fn put(
             false => together(&open, records.iter().collect(), keeps_order).await,
         })
     };
+    let span = endpoint.probe.send_span(records.len());
     let mut results = once().await;
     let gone = |put: &Result<_>| put.as_ref().is_err_and(|e| e.kind() == ErrorKind::NotFound);
     if results.as_ref().is_ok_and(|all| all.iter().any(gone) && !all.iter().any(Result::is_ok)) {
@@ -74,8 +75,9 @@ pub(super) async fn put(
         endpoint.forget();
         results = once().await;
     }
-    let results = guard::per_entry(records.len(), results).into_iter();
-    results.map(|result| result.map_err(endpoint.failed_to("put to"))).collect()
+    let results = guard::per_entry(records.len(), results);
+    endpoint.probe.sent(&span, &results);
+    results.into_iter().map(|result| result.map_err(endpoint.failed_to("put to"))).collect()
 }
 
 pub(super) fn check(open: &Open, key: &str, body_bytes: usize) -> Result<()> {

@@ -126,6 +126,10 @@ impl Connection for Faulty<RealConnection> {
         self.real.0.describe()
     }
 
+    fn messaging_system(&self) -> Option<&'static str> {
+        self.real.0.messaging_system()
+    }
+
     async fn queues(&self) -> Result<Arc<dyn QueueDriver>> {
         Ok(self.around(RealDriver(self.real.0.queues().await?)))
     }
@@ -176,6 +180,12 @@ impl QueueDriver for Faulty<RealDriver> {
 
     fn creates_on_first_use(&self) -> bool {
         self.real.0.creates_on_first_use()
+    }
+
+    fn foresee(&self, spec: &QueueSpec) -> Option<Capabilities> {
+        let mut capabilities = self.real.0.foresee(spec)?;
+        self.faults.capabilities(&spec.destination, &mut capabilities);
+        Some(capabilities)
     }
 
     fn dead_letter_name(&self, spec: &QueueSpec, suffix: &str) -> Result<String> {
@@ -258,6 +268,10 @@ impl Subscription for Faulty<RealSubscription> {
 
     async fn settle(&self, batch: Vec<Settlement>) -> Result<Vec<Result<Option<Instant>>>> {
         self.faults.settle(&self.real.name, &*self.real.subscription, batch).await
+    }
+
+    async fn pick(&self, wanted: &[Stored]) -> Result<Vec<Received>> {
+        self.real.subscription.pick(wanted).await
     }
 
     async fn close(&self) -> Result<()> {

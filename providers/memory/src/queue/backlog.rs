@@ -82,8 +82,17 @@ impl Backlog {
 
     pub(super) fn receive(&mut self, request: &Receive, lease: Duration) -> Vec<Received> {
         let now = Instant::now();
-        let until = later(now, lease);
-        let chosen = self.choose(request, now);
+        self.lease(self.choose(request, now), later(now, lease))
+    }
+
+    pub(super) fn pick(&mut self, ids: &[i64], lease: Duration) -> Vec<Received> {
+        let now = Instant::now();
+        let is_free = |id: &u64| self.slots.get(id).is_some_and(|slot| slot.hidden_until() <= now);
+        let chosen = ids.iter().map(|id| id.unsigned_abs()).filter(is_free).collect();
+        self.lease(chosen, later(now, lease))
+    }
+
+    fn lease(&mut self, chosen: Vec<u64>, until: Instant) -> Vec<Received> {
         let deliver = |id| {
             let mut slot = self.remove(id)?;
             slot.leased_until = Some(until);

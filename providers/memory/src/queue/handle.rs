@@ -7,7 +7,7 @@ use cloudbridge_core::queue::{
     Outgoing, Queue, QueueStats, Receive, Received, Settlement, Stored, SubscribeOptions,
     Subscription,
 };
-use cloudbridge_core::store::{check_message, first_page, no_such_queue, peek_position};
+use cloudbridge_core::store::{check_message, first_page, ids_of, no_such_queue, peek_position};
 use cloudbridge_core::{Capabilities, Cursor, Page, Result, async_trait, clock};
 use tokio::time::{Instant, sleep_until};
 
@@ -129,6 +129,10 @@ impl Subscription for MemorySubscription {
             }
         }
         Ok(Vec::new())
+    }
+
+    async fn pick(&self, wanted: &[Stored]) -> Result<Vec<Received>> {
+        self.address.with(|queue, _| queue.backlog.pick(&ids_of(wanted), self.lease)).await
     }
 
     async fn settle(&self, batch: Vec<Settlement>) -> Result<Vec<Result<Option<Instant>>>> {

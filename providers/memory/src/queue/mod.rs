@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use cloudbridge_core::queue::{Queue, QueueDriver, QueueSpec};
-use cloudbridge_core::{Result, async_trait, store};
+use cloudbridge_core::{Capabilities, Result, async_trait, store};
 use tokio::sync::Notify;
 
 use self::backlog::Backlog;
@@ -53,6 +53,10 @@ impl QueueDriver for MemoryQueues {
         let ordered =
             enter(&self.0).await.queues.get(name).ok_or_else(store::no_such_queue)?.ordered;
         Ok(Arc::new(MemoryQueue::new(self.0.clone(), name, store::capabilities(ordered))))
+    }
+
+    fn foresee(&self, spec: &QueueSpec) -> Option<Capabilities> {
+        Some(store::capabilities(spec.ordered))
     }
 
     fn creates_on_first_use(&self) -> bool {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cloudbridge_core::queue::{Queue, QueueDriver, QueueSpec};
-use cloudbridge_core::{Result, async_trait, store};
+use cloudbridge_core::{Capabilities, Result, async_trait, store};
 use sqlx::Row;
 
 use self::handle::PostgresQueue;
@@ -55,6 +55,10 @@ impl QueueDriver for PostgresQueues {
         let find = sqlx::query("SELECT ordered FROM cloudbridge_queues WHERE name = $1").bind(name);
         let ordered = self.database.value(find).await?.ok_or_else(store::no_such_queue)?;
         Ok(Arc::new(PostgresQueue::new(self.clone(), name, ordered)))
+    }
+
+    fn foresee(&self, spec: &QueueSpec) -> Option<Capabilities> {
+        Some(store::capabilities(spec.ordered))
     }
 
     fn creates_on_first_use(&self) -> bool {

@@ -1,9 +1,12 @@
 //! Leasing messages, and waiting for them.
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use cloudbridge_core::queue::{Receipt, Receive, Received, Settlement, Subscription};
-use cloudbridge_core::store::MAX_BATCH;
+use cloudbridge_core::queue::{
+    Action, Receipt, Receive, Received, Settlement, Stored, Subscription,
+};
+use cloudbridge_core::store::{MAX_BATCH, ids_of};
 use cloudbridge_core::{Result, async_trait, clock};
 use sqlx::Row;
 use sqlx::postgres::PgRow;
@@ -17,12 +20,16 @@ use crate::error::translate;
 
 /// What is due and was not leased is locked by another receive, which will soon have committed.
 const SHORTEST_WAIT: Duration = Duration::from_millis(5);
+/// How long a backlog can hide a message behind the bookmark, such as one whose commit came late.
+const BOOKMARK_LASTS: Duration = Duration::from_millis(250);
 
 pub(super) struct PostgresSubscription {
     queues: PostgresQueues,
     name: String,
     lease: Duration,
     waker: Waker,
+    /// Where the last full receive began, and when the next must look from the start again.
+    bookmark: Mutex<Option<(i64, Instant)>>,
 }
 
 enum Claim {
@@ -34,39 +41,55 @@ enum Claim {
 impl PostgresSubscription {
     pub(super) fn new(queues: PostgresQueues, name: &str, lease: Duration) -> Self {
         let waker = queues.wakers.of(name, queues.notifies.then_some(&queues.database));
-        Self { queues, name: name.to_owned(), lease, waker }
+        Self { queues, name: name.to_owned(), lease, waker, bookmark: Mutex::default() }
+    }
+
+    fn bookmark(&self) -> MutexGuard<'_, Option<(i64, Instant)>> {
+        self.bookmark.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     async fn claim(&self, request: &Receive) -> Result<Claim> {
         let sql = concat!(
             "SELECT ",
             row::columns!(),
-            ", lease, wait_ms FROM cloudbridge_receive($1, $2, $3, $4, $5)"
+            ", lease, wait_ms, bookmark FROM cloudbridge_receive($1, $2, $3, $4, $5, $6)"
         );
+        let (from, ends) = self.bookmark().filter(|(_, ends)| Instant::now() < *ends).unzip();
         let receive = sqlx::query(sql)
             .bind(&self.name)
             .bind(request.max.clamp(1, MAX_BATCH) as i32)
             .bind(i64::try_from(request.max_bytes.max(1)).unwrap_or(i64::MAX))
             .bind(request.max_per_group.clamp(1, MAX_BATCH) as i32)
-            .bind(millis(self.lease));
+            .bind(millis(self.lease))
+            .bind(from);
         let deadline = clock::after(self.lease);
-        read(&self.queues.database.rows(receive).await?, deadline).map_err(translate)
+        let rows = self.queues.database.rows(receive).await?;
+        let reached = rows.first().map(|row| row.try_get::<Option<i64>, _>(8)).transpose();
+        let ends = ends.unwrap_or_else(|| clock::after(BOOKMARK_LASTS));
+        *self.bookmark() = reached.map_err(translate)?.flatten().map(|place| (place, ends));
+        read(&rows, deadline).map_err(translate)
     }
 }
 
 fn read(rows: &[PgRow], deadline: Instant) -> sqlx::Result<Claim> {
+    match rows {
+        [only] if only.try_get::<Option<i64>, _>(0)?.is_none() => {
+            Ok(Claim::Nothing(only.try_get::<Option<i64>, _>(7)?.map(duration)))
+        }
+        rows => leased(rows, deadline).map(Claim::Leased),
+    }
+}
+
+fn leased(rows: &[PgRow], deadline: Instant) -> sqlx::Result<Vec<Received>> {
     let mut leased = Vec::with_capacity(rows.len());
     for row in rows {
-        let Some(id) = row.try_get(0)? else {
-            return Ok(Claim::Nothing(row.try_get::<Option<i64>, _>(7)?.map(duration)));
-        };
-        let stored = row::stored(row)?;
+        let (id, stored) = (row.try_get(0)?, row::stored(row)?);
         let group = stored.message.group().map(str::to_owned);
         let receipt = Receipt::new(Lease { id, number: row.try_get(6)?, group });
         leased.push((id, Received::new(stored, receipt, Some(deadline))));
     }
     leased.sort_unstable_by_key(|(id, _)| *id);
-    Ok(Claim::Leased(leased.into_iter().map(|(_, received)| received).collect()))
+    Ok(leased.into_iter().map(|(_, received)| received).collect())
 }
 
 #[async_trait]
@@ -92,7 +115,20 @@ impl Subscription for PostgresSubscription {
         Ok(Vec::new())
     }
 
+    async fn pick(&self, wanted: &[Stored]) -> Result<Vec<Received>> {
+        let sql = concat!("SELECT ", row::columns!(), ", lease FROM cloudbridge_pick($1, $2, $3)");
+        let pick = sqlx::query(sql).bind(&self.name).bind(ids_of(wanted)).bind(millis(self.lease));
+        let deadline = clock::after(self.lease);
+        leased(&self.queues.database.rows(pick).await?, deadline).map_err(translate)
+    }
+
     async fn settle(&self, batch: Vec<Settlement>) -> Result<Vec<Result<Option<Instant>>>> {
-        settle::settle(&self.queues, &self.name, &batch).await
+        let results = settle::settle(&self.queues, &self.name, &batch).await;
+        // What is given back at once keeps its place.
+        if batch.iter().any(|it| matches!(it.action, Action::Release { after: Duration::ZERO, .. }))
+        {
+            *self.bookmark() = None;
+        }
+        results
     }
 }

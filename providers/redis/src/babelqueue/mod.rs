@@ -40,6 +40,7 @@ impl Dialect {
         capabilities.deduplication = Support::Unsupported;
         capabilities.counts_deliveries = false;
         capabilities.replace = false;
+        capabilities.picks = false;
         capabilities.has_babelqueue_peers = true;
         capabilities.bare_envelopes = true;
         capabilities.keeps_poison = true;

@@ -69,6 +69,13 @@ impl Address {
     }
 }
 
+pub(crate) fn capabilities(ordered: bool) -> Capabilities {
+    let mut capabilities = store::capabilities(ordered);
+    // Without groups, messages wait in runs, which have no index by id.
+    capabilities.picks = ordered;
+    capabilities
+}
+
 pub(crate) struct NativeQueue {
     address: Address,
     capabilities: Capabilities,
@@ -76,7 +83,7 @@ pub(crate) struct NativeQueue {
 
 impl NativeQueue {
     pub(crate) async fn open(address: Address) -> Result<Self> {
-        Ok(Self { capabilities: store::capabilities(address.is_ordered().await?), address })
+        Ok(Self { capabilities: capabilities(address.is_ordered().await?), address })
     }
 
     /// `None`, with nothing sent, if the queue's ordering is not as `ordered` says.

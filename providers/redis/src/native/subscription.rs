@@ -13,7 +13,8 @@ use super::{Address, record};
 use crate::script::{Script, millis, script, token};
 use crate::waiting::{BLOCK, Claim, Waiter};
 
-static RECEIVE: Script = script!("queue.lua", "receive.lua");
+static RECEIVE: Script = script!("queue.lua", "expiry.lua", "receive.lua");
+static PICK: Script = script!("queue.lua", "expiry.lua", "pick.lua");
 static SETTLE: Script = script!("queue.lua", "settle.lua");
 
 const ID_BYTES: usize = 16;
@@ -97,15 +98,7 @@ impl NativeSubscription {
             let next_in = next_in.try_into().ok().map(Duration::from_millis);
             return Ok(Claim::Nothing { next_in, signal });
         }
-        let found = ids.chunks(ID_BYTES).zip(&records).enumerate();
-        let received = found.map(|(index, (id, record))| {
-            let earlier = counts.get(index).copied().flatten().unwrap_or(0);
-            let id = String::from_utf8_lossy(id).into_owned();
-            let stored = record::decode(id, record, earlier.saturating_add(1))?;
-            let receipt = Receipt::new(Lease::new(&stored, &token));
-            Ok(Received::new(stored, receipt, Some(deadline)))
-        });
-        received.collect::<Result<_>>().map(Claim::Leased)
+        delivered((ids, records, counts), &token, deadline).map(Claim::Leased)
     }
 
     /// The numbers, from 1, of the steps whose leases are lost.
@@ -126,10 +119,35 @@ impl NativeSubscription {
     }
 }
 
+/// The ids joined, their records, and their earlier deliveries.
+type Leased = (Bytes, Vec<Bytes>, Vec<Option<u32>>);
+
+fn delivered((ids, records, counts): Leased, token: &str, until: Instant) -> Result<Vec<Received>> {
+    let found = ids.chunks(ID_BYTES).zip(&records).enumerate();
+    let received = found.map(|(index, (id, record))| {
+        let earlier = counts.get(index).copied().flatten().unwrap_or(0);
+        let id = String::from_utf8_lossy(id).into_owned();
+        let stored = record::decode(id, record, earlier.saturating_add(1))?;
+        let receipt = Receipt::new(Lease::new(&stored, token));
+        Ok(Received::new(stored, receipt, Some(until)))
+    });
+    received.collect()
+}
+
 #[async_trait]
 impl Subscription for NativeSubscription {
     async fn receive(&self, request: Receive) -> Result<Vec<Received>> {
         self.waiter.receive(&request, || self.claim(&request)).await
+    }
+
+    async fn pick(&self, wanted: &[Stored]) -> Result<Vec<Received>> {
+        let (token, deadline) = (token().split_off(TOKEN_BYTES), clock::after(self.lease));
+        let mut call = PICK.on(self.address.keys.iter());
+        call.arg(millis(self.lease)).arg(&token);
+        for Stored { id, message, .. } in wanted {
+            call.arg(id).arg(record::group_key(message.group().unwrap_or_default()));
+        }
+        delivered(call.run(self.address.line()).await?, &token, deadline)
     }
 
     async fn settle(&self, batch: Vec<Settlement>) -> Result<Vec<Result<Option<Instant>>>> {

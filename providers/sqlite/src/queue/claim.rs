@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cloudbridge_core::queue::{Receipt, Receive, Received, Stored};
 use cloudbridge_core::store::MAX_BATCH;
-use rusqlite::Row;
+use rusqlite::{OptionalExtension, Row};
 
 use super::row::{read_id, read_lease_number, read_stored, runs, select_messages};
 use super::{catalog, group};
@@ -45,7 +45,31 @@ pub(super) fn claim(
     if queue.ordered {
         choice.add_followers(tx, queue.backlog)?;
     }
+    lease(tx, (queue.backlog, queue.ordered), choice.messages, length)
+}
 
+pub(super) fn pick(
+    tx: &Tx<'_>,
+    name: &str,
+    ids: &[i64],
+    length: Duration,
+) -> Outcome<Vec<Received>> {
+    let (queue, mut messages) = (catalog::find(tx, name)?, Vec::new());
+    let mut select = tx.prepare(select_messages!(
+        "WHERE m.backlog = ?1 AND m.id = ?2 AND coalesce(m.leased_until, m.due_at) <= ?3"
+    ))?;
+    for id in ids {
+        messages.extend(select.query_row([queue.backlog, *id, tx.now], once_leased).optional()?);
+    }
+    lease(tx, (queue.backlog, queue.ordered), messages, length)
+}
+
+fn lease(
+    tx: &Tx<'_>,
+    (backlog, ordered): (i64, bool),
+    messages: Vec<(Lease, Stored)>,
+    length: Duration,
+) -> Outcome<Vec<Received>> {
     let mut update = tx.prepare(
         // Any error undoes the whole transaction, and OR FAIL spares the statement its own journal.
         "UPDATE OR FAIL cloudbridge_messages
@@ -53,18 +77,30 @@ pub(super) fn claim(
          WHERE backlog = ?1 AND id BETWEEN ?2 AND ?3",
     )?;
     let until = tx.after(length);
-    for (first, last) in runs(choice.messages.iter().map(|(lease, _)| lease.id).collect()) {
-        update.execute((queue.backlog, first, last, until, (!queue.ordered).then_some(until)))?;
+    for (first, last) in runs(messages.iter().map(|(lease, _)| lease.id).collect()) {
+        update.execute((backlog, first, last, until, (!ordered).then_some(until)))?;
     }
-    let groups = choice.messages.iter().filter_map(|(lease, _)| lease.group.as_deref());
-    group::offer_again(tx, queue.backlog, groups.collect())?;
+    let groups = messages.iter().filter_map(|(lease, _)| lease.group.as_deref());
+    group::offer_again(tx, backlog, groups.collect())?;
 
     let deadline = Some(tx.deadline(length));
     let deliver = |(lease, stored)| Received::new(stored, Receipt::new(lease), deadline);
-    Ok(choice.messages.into_iter().map(deliver).collect())
+    Ok(messages.into_iter().map(deliver).collect())
 }
 
-/// The messages to lease, each as it will be once it is leased.
+/// A message as it will be once it is leased.
+fn once_leased(row: &Row<'_>) -> rusqlite::Result<(Lease, Stored)> {
+    let mut stored = read_stored(row)?;
+    stored.deliveries = stored.deliveries.map(|count| count.saturating_add(1));
+    let lease = Lease {
+        id: read_id(row)?,
+        number: read_lease_number(row)?.saturating_add(1),
+        group: stored.message.group().map(str::to_owned),
+    };
+    Ok((lease, stored))
+}
+
+/// The messages to lease.
 struct Choice<'a> {
     request: &'a Receive,
     messages: Vec<(Lease, Stored)>,
@@ -79,13 +115,7 @@ impl Choice<'_> {
     }
 
     fn add(&mut self, row: &Row<'_>) -> Outcome<()> {
-        let mut stored = read_stored(row)?;
-        stored.deliveries = stored.deliveries.map(|count| count.saturating_add(1));
-        let lease = Lease {
-            id: read_id(row)?,
-            number: read_lease_number(row)?.saturating_add(1),
-            group: stored.message.group().map(str::to_owned),
-        };
+        let (lease, stored) = once_leased(row)?;
         self.bytes = self.bytes.saturating_add(stored.message.size());
         self.messages.push((lease, stored));
         Ok(())

@@ -143,6 +143,11 @@ impl Subscription for SqliteSubscription {
         }
     }
 
+    async fn pick(&self, wanted: &[Stored]) -> Result<Vec<Received>> {
+        let (ids, lease) = (store::ids_of(wanted), self.lease);
+        self.address.write(move |tx, name| claim::pick(tx, name, &ids, lease)).await
+    }
+
     async fn settle(&self, batch: Vec<Settlement>) -> Result<Vec<Result<Option<Instant>>>> {
         self.address.write(move |tx, name| settle::settle(tx, name, &batch)).await
     }

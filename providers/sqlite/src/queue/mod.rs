@@ -14,7 +14,7 @@ mod settle;
 use std::sync::Arc;
 
 use cloudbridge_core::queue::{Queue, QueueDriver, QueueSpec};
-use cloudbridge_core::{Result, async_trait, store};
+use cloudbridge_core::{Capabilities, Result, async_trait, store};
 
 pub(crate) use self::claim::next_offer;
 use self::handle::SqliteQueue;
@@ -50,6 +50,10 @@ impl QueueDriver for SqliteQueues {
             watch,
             store::capabilities(queue.ordered),
         )))
+    }
+
+    fn foresee(&self, spec: &QueueSpec) -> Option<Capabilities> {
+        Some(store::capabilities(spec.ordered))
     }
 
     fn creates_on_first_use(&self) -> bool {

@@ -44,6 +44,7 @@ async fn sqs_and_dynamodb_pass_the_conformance_suite() {
     let lacking = [
         "admin/peek_shows_without_delivering",
         "delivery/a_long_poll_ends_when_told",
+        "leases/a_message_can_be_picked",
         "leases/a_message_can_be_replaced",
         "leases/a_release_can_be_uncounted",
     ];

@@ -102,6 +102,7 @@ async fn service_bus_passes_the_conformance_suite() {
     assert!(report.passed(), "{report}");
     let lacking = [
         "groups/a_waiting_head_holds_its_group",
+        "leases/a_message_can_be_picked",
         "leases/a_message_can_be_replaced",
         "leases/a_release_can_wait",
     ];

@@ -83,6 +83,7 @@ async fn pubsub_and_firestore_pass_the_conformance_suite() {
         "admin/peek_shows_without_delivering",
         "delivery/a_delay_is_kept",
         "delivery/a_repeated_id_is_dropped",
+        "leases/a_message_can_be_picked",
         "leases/a_message_can_be_replaced",
         "leases/a_release_can_be_uncounted",
         "promise/p03_a_message_that_keeps_coming_back_is_dead_lettered",

@@ -91,6 +91,7 @@ async fn queue_and_nosql_pass_the_conformance_suite() {
         "groups/a_waiting_head_holds_its_group",
         "groups/an_expired_head_comes_first_again",
         "groups/each_group_arrives_in_order",
+        "leases/a_message_can_be_picked",
         "leases/a_message_can_be_replaced",
         "leases/a_release_can_be_uncounted",
         "promise/p01_copies_keep_their_group_and_are_not_dropped",

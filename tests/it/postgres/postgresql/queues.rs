@@ -1,3 +1,4 @@
+use cloudbridge::driver::queue::{QueueSpec, Receive};
 use cloudbridge::postgres::PostgresProvider;
 use cloudbridge::postgres::sqlx;
 use cloudbridge::postgres::sqlx::postgres::PgPoolOptions;
@@ -113,4 +114,27 @@ async fn a_connection_that_falls_silent_gives_up_its_place_in_the_pool() {
     }
     holder.commit().await.unwrap();
     assert_eq!(kv.get("k").await.unwrap().unwrap(), "v");
+}
+
+#[tokio::test]
+async fn a_backlog_does_not_hide_a_message_whose_commit_came_late() {
+    let cloud = Postgres::empty().await.cloud().await;
+    cloud.queue("q").create().await.unwrap();
+    let mut transaction = super::pool(&cloud).begin().await.unwrap();
+    cloud.queue("q").send_in(&mut transaction, Message::from("late")).await.unwrap();
+    send(&cloud, "q", numbers(1000)).await;
+
+    let (driver, spec) = (cloud.drivers().queues().await.unwrap(), QueueSpec::new("q"));
+    let reader = driver.open(&spec).await.unwrap().subscribe(&Default::default()).await.unwrap();
+    let next = async || reader.receive(Receive::new(1, secs(0))).await.unwrap().remove(0).stored;
+    assert_eq!(next().await.message.body(), "0");
+    transaction.commit().await.unwrap();
+    let mut pace = tokio::time::interval(millis(10));
+    for _ in 0..100 {
+        pace.tick().await;
+        if next().await.message.body() == "late" {
+            return;
+        }
+    }
+    panic!("it waits behind the backlog");
 }

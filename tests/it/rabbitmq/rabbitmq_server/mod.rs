@@ -142,6 +142,7 @@ async fn conforms(builder: CloudBuilder) {
         "delivery/a_repeated_id_is_dropped",
         "groups/an_expired_head_comes_first_again",
         "leases/a_lease_hides_until_its_deadline",
+        "leases/a_message_can_be_picked",
         "leases/a_message_can_be_replaced",
         "leases/an_extension_moves_the_deadline",
     ];

@@ -13,6 +13,7 @@ pub(super) const LARAVEL_LACKS: &[&str] = &[
     "p05_",
     "p01_copies_keep_their_group",
     "a_repeated_id_is_dropped",
+    "a_message_can_be_picked",
     "a_message_can_be_replaced",
     "p03_a_message_that_keeps_coming_back",
 ];
@@ -21,6 +22,7 @@ pub(super) const LIST_LACKS: &[&str] = &[
     "p05_",
     "p01_copies_keep_their_group",
     "a_repeated_id_is_dropped",
+    "a_message_can_be_picked",
     "a_message_can_be_replaced",
     "p03_a_message_that_keeps_coming_back",
     "a_delay_is_kept",

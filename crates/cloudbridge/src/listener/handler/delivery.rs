@@ -16,6 +16,7 @@ use crate::listener::ledger::Held;
 use crate::listener::stream::Origin;
 use crate::listener::{Failure, Next};
 use crate::stream::RecordId;
+use crate::telemetry::Probe;
 use crate::{CancellationToken, Cloud, Message};
 
 pub(crate) type States = HashMap<TypeId, Arc<dyn Any + Send + Sync>>;
@@ -29,6 +30,7 @@ pub(crate) struct Context {
     pub(crate) has_envelopes: bool,
     /// Keeps apart the idempotency keys of listeners that get the same messages.
     pub(crate) scope: String,
+    pub(crate) probe: Probe,
 }
 
 /// One use of a handler slot, for one message or for a batch.

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 
 pub use self::ack::Ack;
-pub(super) use self::ack::Verdict;
+pub(crate) use self::ack::Verdict;
 pub(crate) use self::arguments::{Arguments, Erased};
 pub(super) use self::arguments::{CallOne, Decoded, Shape};
 pub use self::batch::{Batch, BatchAck, BatchArgument};

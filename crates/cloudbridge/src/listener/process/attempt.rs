@@ -6,6 +6,7 @@ use std::time::Duration;
 use cloudbridge_core::clock;
 use futures_util::future::{join_all, select_all};
 use tokio::time::{Instant, sleep, sleep_until};
+use tracing::Instrument;
 
 use super::chain::{Chain, GRACE};
 use super::gather::{self, Order};
@@ -31,7 +32,8 @@ pub(in crate::listener) async fn attempt(
     on_wait: impl Fn(&Delivery) + Sync,
 ) {
     let Some(first) = deliveries.first() else { return };
-    let call = first.call();
+    let (call, probe) = (first.call(), &first.call().context.probe);
+    let (span, began) = (probe.process_span(deliveries, runner.batch.is_some()), probe.now());
     // Held so that an `Ack` that a failing handler drops does not hide the handler's error.
     let handles: Vec<Ack> = deliveries.iter().map(Delivery::ack_handle).collect();
     let deadline = runner.timeout.map(clock::after);
@@ -50,10 +52,11 @@ pub(in crate::listener) async fn attempt(
     };
     let results = tokio::select! {
         biased;
-        results = chains => results,
+        results = chains.instrument(span.clone()) => results,
         results = overdue => results,
     };
     call.threads_ended().await;
+    let took = began.map(|began| began.elapsed());
 
     let called_off = call.interruption().is_some_and(|why| why.kind() == FailureKind::Cancelled);
     let verdict = |result: Result<(), Failure>| match result {
@@ -85,6 +88,7 @@ pub(in crate::listener) async fn attempt(
         });
         Box::pin(join_all(waits)).await;
     }
+    probe.processed(&span, deliveries, took);
 }
 
 /// A verdict that was given by hand beats the one that is `coming`.

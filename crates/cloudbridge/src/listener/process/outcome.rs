@@ -13,6 +13,7 @@ use crate::listener::ledger::Trouble;
 use crate::listener::retry::{REST, shown};
 use crate::listener::{DeadLetter, DeadLetterPublisher, Delivery, Failure, Work};
 use crate::queue::claim_check;
+use crate::telemetry::Count;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::listener) enum Fate {
@@ -74,7 +75,7 @@ async fn release(work: &mut Work, time: Duration) -> Fate {
 
 async fn fail(work: &mut Work, attempt: u32, failure: &Failure) -> Fate {
     let pipeline = work.pipeline.clone();
-    let (plan, Context { listener, queue, .. }) = (pipeline.plan(), pipeline.context());
+    let (plan, Context { listener, queue, probe, .. }) = (pipeline.plan(), pipeline.context());
     let (id, kind, error) = (work.id().to_owned(), failure.kind(), format!("{failure:#}"));
     pipeline.ledger().write(|book| book.totals.failed_attempts += 1);
     if work.held.stop.is_cancelled() {
@@ -90,6 +91,7 @@ async fn fail(work: &mut Work, attempt: u32, failure: &Failure) -> Fate {
     {
         let retry_in = shown(wait);
         tracing::warn!(listener, queue, id, attempt, %kind, error, %retry_in, "an attempt failed");
+        probe.count(Count::Retried, 1);
         work.due = Some(clock::after(wait));
         let broker_waits =
             plan.retries.by_release && work.held.deliveries.is_some() && work.failures == 1;
@@ -109,6 +111,7 @@ async fn fail(work: &mut Work, attempt: u32, failure: &Failure) -> Fate {
             listener, queue, id, group, attempt, %kind, error,
             "a message has used up its attempts, and holds its group"
         );
+        probe.count(Count::Retried, 1);
         work.report(Some(Trouble::HoldsGroup));
         return Fate::Again;
     }
@@ -118,7 +121,7 @@ async fn fail(work: &mut Work, attempt: u32, failure: &Failure) -> Fate {
 /// Disposes of a message that will not run again.
 pub(in crate::listener) async fn exhaust(work: &mut Work, attempts: u32, failure: Failure) -> Fate {
     let pipeline = work.pipeline.clone();
-    let Context { listener, queue, cloud, .. } = pipeline.context();
+    let Context { listener, queue, cloud, probe, .. } = pipeline.context();
     let (held, mut claimed) = (work.held.clone(), None);
     if matches!(pipeline.dead_letters, Destination::Publisher(_))
         && held.parcel.stored_bytes.is_some()
@@ -167,6 +170,7 @@ pub(in crate::listener) async fn exhaust(work: &mut Work, attempts: u32, failure
     let count = || {
         tracing::error!(listener, queue, id, attempts, %kind, error, "a message was dead-lettered");
         pipeline.ledger().write(|book| book.totals.dead_lettered += 1);
+        probe.count(Count::DeadLettered, 1);
     };
     if is_kept {
         count();

@@ -21,6 +21,7 @@ pub(super) use self::room::full_budget;
 use super::Work;
 use super::handler::Context;
 use super::pipeline::Pipeline;
+use crate::telemetry::{Count, Operation};
 use crate::{CancellationToken, Result, guard};
 
 /// How soon a policy of the user's that granted nothing is asked again.
@@ -105,6 +106,9 @@ async fn poll(pipeline: &Pipeline, request: Receive) -> Answer {
     let (asked_at, limit) =
         (Instant::now(), request.wait.saturating_add(pipeline.plan().call_timeout));
     let received = guard::call(limit, pipeline.broker.subscription.receive(request.clone())).await;
+    let probe = &pipeline.context().probe;
+    probe.called(Operation::Receive, Some(asked_at), received.as_ref().err());
+    probe.count(Count::Consumed, received.as_ref().map_or(0, Vec::len));
     Answer { request, asked_at, received }
 }
 

@@ -78,6 +78,7 @@ impl Listener {
         Ok(Blueprint {
             context: Context {
                 scope: format!("{id}@{name}"),
+                probe: stream.endpoint.probe.of_listener(&id, sharing.group.clone(), None),
                 listener: id,
                 queue: name,
                 cloud: cloud.clone(),

@@ -150,8 +150,8 @@ async fn settle_start(
 
 #[async_trait]
 impl Running for Consumer {
-    fn id(&self) -> &str {
-        &self.context.listener
+    fn context(&self) -> &Context {
+        &self.context
     }
 
     fn runtime(&self) -> &Handle {

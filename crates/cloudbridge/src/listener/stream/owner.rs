@@ -11,6 +11,7 @@ use super::roster::Scope;
 use super::tenure::Tenure;
 use crate::lock::{HeldLock, Lock};
 use crate::stream::{Checkpoint, Position, Sequence, Shard, StartPosition};
+use crate::telemetry::Count;
 use crate::{CancellationToken, Error, ErrorKind, Result, guard};
 
 /// A handover takes fewer tries for the lease than this.
@@ -81,6 +82,7 @@ async fn own(
             None if held.is_held() => tracing::info!(listener, shard = id, "handed the shard over"),
             None => {
                 consumer.board.note(id, |_, totals| totals.lost_leases += 1);
+                consumer.context.probe.count(Count::LostLeases, 1);
                 tracing::warn!(
                     listener,
                     shard = id,

@@ -11,6 +11,7 @@ use crate::listener::process::attempt;
 use crate::listener::retry::{REST, shown};
 use crate::listener::{DeadLetter, DeadLetterPublisher, Delivery, Failure};
 use crate::stream::CheckpointMode;
+use crate::telemetry::Count;
 
 /// A shard keeps its slot for this long, so that quick handlers do not queue for each record.
 const TURN: Duration = Duration::from_millis(20);
@@ -121,12 +122,13 @@ impl Tenure<'_> {
         is_shared: bool,
     ) -> Option<()> {
         let (consumer, first) = (self.consumer, undone.first()?);
-        let Context { listener, queue: stream, .. } = &*consumer.context;
+        let Context { listener, queue: stream, probe, .. } = &*consumer.context;
         let (id, attempt) = (first.id(), first.attempt());
         let (kind, error) = (failure.kind(), format!("{failure:#}"));
         if let Some(wait) = consumer.retries.wait(attempt, failure) {
             let retry_in = shown(wait);
             tracing::warn!(listener, stream, id, attempt, %kind, error, %retry_in, "an attempt failed");
+            probe.count(Count::Retried, 1);
             return self.wait(wait, None).await;
         }
 
@@ -144,6 +146,7 @@ impl Tenure<'_> {
                 listener, stream, id, attempt, %kind, error,
                 "a record has used up its attempts, and stops its shard; mend the handler, or set deadLetter"
             );
+            probe.count(Count::Retried, 1);
             self.note(|notes, _| notes.hold = Some(format!("stopped at the record {id}: {error}")));
             return self.wait(consumer.retries.endless_wait(attempt, failure), None).await;
         };
@@ -153,6 +156,7 @@ impl Tenure<'_> {
         self.dead_letter(&**publisher, &letter).await?;
         tracing::error!(listener, stream, id, attempts = attempt, %kind, error, "a record was dead-lettered");
         self.note(|_, totals| totals.dead_lettered += 1);
+        probe.count(Count::DeadLettered, 1);
         self.advance(1);
         Some(())
     }

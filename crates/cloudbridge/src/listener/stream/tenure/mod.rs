@@ -21,6 +21,7 @@ use crate::listener::Totals;
 use crate::listener::ledger::Held;
 use crate::lock::HeldLock;
 use crate::stream::{CheckpointMode, Position, RecordId, Sequence};
+use crate::telemetry::Count;
 use crate::wire::Parcel;
 use crate::{CancellationToken, Error, ErrorKind, Message, Result, guard};
 
@@ -123,6 +124,7 @@ impl<'a> Tenure<'a> {
 
     fn admit(&mut self, Page { records, asked_at, bytes }: Page) {
         self.pending = records.items.into_iter().map(|it| self.hold(it, asked_at)).collect();
+        self.consumer.context.probe.count(Count::Consumed, self.pending.len());
         self.note(|notes, totals| {
             (notes.pending, notes.bytes) = (self.pending.len(), bytes);
             notes.last_read = Some((records.behind, asked_at));

@@ -23,12 +23,12 @@ impl Display for Closed {
 impl std::error::Error for Closed {}
 
 #[derive(Clone, Copy)]
-pub(crate) struct Console {
+pub(crate) struct Terminal {
     pub(crate) json: bool,
     yes: bool,
 }
 
-impl Console {
+impl Terminal {
     pub(crate) fn new(json: bool, yes: bool) -> Self {
         Self { json, yes }
     }
@@ -55,6 +55,11 @@ impl Console {
     pub(crate) fn done(self, text: impl Display, json: Value) -> Result<()> {
         tracing::info!("{text}");
         if self.json { self.line(json) } else { Ok(()) }
+    }
+
+    /// Asks only where there is someone to answer.
+    pub(crate) async fn confirm_if_attended(self, action: impl Display) -> Result<()> {
+        if io::stdin().is_terminal() { self.confirm(action).await } else { Ok(()) }
     }
 
     pub(crate) async fn confirm(self, action: impl Display) -> Result<()> {
@@ -99,7 +104,8 @@ fn bar(verb: &'static str, total: Option<u64>, [of_total, open]: [&str; 2]) -> R
 pub(crate) fn printable(text: &str) -> String {
     let mut line = String::with_capacity(text.len());
     for c in text.chars() {
-        if c.is_control() { line.extend(c.escape_default()) } else { line.push(c) }
+        let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if c.is_control() || reorders { line.extend(c.escape_default()) } else { line.push(c) }
     }
     line
 }
@@ -118,4 +124,16 @@ pub(crate) fn set_bytes(record: &mut Value, field: &str, bytes: &[u8]) {
 /// `1 message`, `2 messages`.
 pub(crate) fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Each row as a line, with its cells printable and in columns.
+pub(crate) fn table<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
+    let rows = Vec::from_iter(rows.iter().map(|row| row.each_ref().map(|cell| printable(cell))));
+    let width = |at: usize| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0);
+    let widths: [usize; N] = std::array::from_fn(width);
+    let line = |row: &[String; N]| {
+        let padded = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
+        padded.collect::<String>().trim_end().to_owned()
+    };
+    rows.iter().map(line).collect()
 }

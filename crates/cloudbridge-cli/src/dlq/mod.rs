@@ -1,0 +1,161 @@
+//! `cloudbridge dlq`.
+
+mod archive;
+mod filter;
+mod letter;
+
+use std::future::ready;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Subcommand;
+use cloudbridge::queue::{Stored, Transfer};
+use cloudbridge::{Cloud, QueueClient};
+use futures_util::stream::{BoxStream, empty};
+use futures_util::{StreamExt, TryStreamExt};
+use serde_json::json;
+
+pub(crate) use self::filter::Filter;
+pub(crate) use self::letter::Letter;
+use crate::messages::{self, Extent, Pace};
+use crate::terminal::Terminal;
+
+/// Each takes the queue on which the messages failed, not its dead-letter queue.
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Show a queue's dead letters, and why each failed
+    List {
+        queue: String,
+        /// The most to show
+        #[arg(long, value_name = "N")]
+        max: Option<usize>,
+        #[command(flatten)]
+        filter: Filter,
+    },
+    /// Send a queue's dead letters back to it, with fresh attempts
+    Redrive {
+        queue: String,
+        /// Send them to this queue instead
+        #[arg(long, value_name = "QUEUE")]
+        to: Option<String>,
+        /// Send them through a subscription's topic, marked so that other CloudBridge listeners
+        /// skip them
+        #[arg(long, conflicts_with = "to")]
+        via_topic: bool,
+        /// Set bq-replay-bypass, which asks handlers to skip effects outside their service
+        #[arg(long)]
+        replay_bypass: bool,
+        #[command(flatten)]
+        pace: Pace,
+        #[command(flatten)]
+        filter: Filter,
+    },
+    /// Remove a queue's dead letters
+    Purge {
+        queue: String,
+        #[command(flatten)]
+        pace: Pace,
+        #[command(flatten)]
+        filter: Filter,
+    },
+    /// Write a queue's dead letters as JSON Lines, and leave them where they are
+    Export {
+        queue: String,
+        /// A file that does not exist yet [default: standard output]
+        #[arg(long, short)]
+        file: Option<PathBuf>,
+        /// The most to write
+        #[arg(long, value_name = "N")]
+        max: Option<usize>,
+        #[command(flatten)]
+        filter: Filter,
+    },
+    /// Add the lines of an export to a queue's dead letters
+    Import {
+        queue: String,
+        /// The export, or - for standard input
+        #[arg(long, short)]
+        file: PathBuf,
+    },
+}
+
+impl Command {
+    pub(crate) async fn run(self, cloud: &Cloud, terminal: Terminal) -> Result<()> {
+        let (Self::List { queue, .. }
+        | Self::Redrive { queue, .. }
+        | Self::Purge { queue, .. }
+        | Self::Export { queue, .. }
+        | Self::Import { queue, .. }) = &self;
+        let queue = cloud.queue(queue);
+        let letters = queue.dead_letters().await?;
+        // A queue that has had no listener may have no dead-letter queue yet.
+        let exists = letters.exists().await?;
+        let none = format!("{:?} has no dead letters", queue.name());
+        match self {
+            Self::List { max, filter, .. } => {
+                let found = find(exists.then_some(&letters), filter, max).await?;
+                let show = |stored: Stored| {
+                    let letter = Letter::of(&stored);
+                    ready(terminal.data(&letter, letter.record()))
+                };
+                found.try_for_each(show).await
+            }
+            Self::Export { file, max, filter, .. } => {
+                let found = find(exists.then_some(&letters), filter, max).await?;
+                archive::export(found, file.filter(|path| path != "-"), terminal).await
+            }
+            Self::Import { file, .. } => archive::import(&file, &letters, terminal).await,
+
+            Self::Redrive { pace: Pace { dry_run: true, .. }, .. } if !exists => {
+                terminal.data(none, json!({ "would_move": 0 }))
+            }
+            Self::Redrive { .. } if !exists => {
+                terminal.done(none, json!({ "moved": 0, "left": 0 }))
+            }
+            Self::Redrive { to, via_topic, replay_bypass, pace, filter, .. } => {
+                let transfer = match to {
+                    Some(other) => queue.redrive_to(&cloud.queue(other)).await?,
+                    None if via_topic => queue.redrive_via_topic().await?,
+                    None => queue.redrive().await?,
+                };
+                let transfer = if replay_bypass { transfer.replay_bypass() } else { transfer };
+                let extent = if filter.is_empty() { Extent::All } else { Extent::Some };
+                pace.run(narrowed(transfer, filter), &letters, extent, terminal).await
+            }
+
+            Self::Purge { .. } if !exists => terminal.done(none, json!({ "purged": null })),
+            Self::Purge { pace, filter, .. } => {
+                if filter.is_empty() && !pace.is_limited() && !pace.dry_run {
+                    return messages::purge(&letters, terminal).await;
+                }
+                if !pace.dry_run {
+                    let name = letters.name();
+                    terminal
+                        .confirm(format_args!("remove the chosen messages from {name:?}"))
+                        .await?;
+                }
+                let transfer = narrowed(letters.discard(), filter);
+                pace.run(transfer, &letters, Extent::Removal, terminal).await
+            }
+        }
+    }
+}
+
+fn narrowed(transfer: Transfer, filter: Filter) -> Transfer {
+    if filter.is_empty() { transfer } else { transfer.only(filter.matcher()) }
+}
+
+type Found<'a> = BoxStream<'a, Result<Stored>>;
+
+async fn find(
+    letters: Option<&QueueClient>,
+    filter: Filter,
+    max: Option<usize>,
+) -> Result<Found<'_>> {
+    let Some(letters) = letters else { return Ok(empty().boxed()) };
+    messages::warn_if_costly(letters).await?;
+    let max = max.unwrap_or(usize::MAX);
+    let (all, matches) =
+        (letters.peek(if filter.is_empty() { max } else { usize::MAX }), filter.matcher());
+    Ok(all.try_filter(move |stored| ready(matches(stored))).take(max).err_into().boxed())
+}

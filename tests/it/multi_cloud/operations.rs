@@ -1,0 +1,94 @@
+//! An operator's commands, the same on each server.
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::{program, section};
+use crate::testbed::{self, soon, unique};
+
+struct Shell(TempDir);
+
+impl Shell {
+    fn configured(cloud: &Value) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let config = json!({ "cloud": cloud }).to_string();
+        std::fs::write(folder.path().join("cloudbridge.yaml"), config).unwrap();
+        Self(folder)
+    }
+
+    async fn run(&self, line: &str, code: i32) -> Vec<Value> {
+        let mut command = program("cloudbridge");
+        command.arg("--json").args(line.split(' ')).current_dir(&self.0);
+        let output = command.output().await.unwrap();
+        let [out, err] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+        assert_eq!(output.status.code(), Some(code), "{line}\n{out}{err}");
+        out.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+}
+
+fn account(provider: &str) -> Value {
+    let url =
+        |start, server| json!({ "url": format!("{start}127.0.0.1:{}", testbed::port(server)) });
+    match provider {
+        "postgres" => url("postgres://postgres@", "postgresql"),
+        "redis" => url("redis://", "redis_server"),
+        "rabbitmq" => url("amqp://guest:guest@", "rabbitmq_server"),
+        cloud => section(cloud),
+    }
+}
+
+async fn an_operator_can_work_on(provider: &str) {
+    let shell = Shell::configured(&json!({
+        provider: account(provider),
+        "messaging": { "missingQueue": "fail", "receiveWaitSeconds": 1 },
+        "queues": { "orders": { "destination": unique() } },
+    }));
+    let doctor = shell.run("doctor", 1).await;
+    assert_eq!(doctor.iter().filter(|it| it["severity"] == "error").count(), 2, "{doctor:#?}");
+    assert_eq!(shell.run("queue create --all", 0).await.len(), 2);
+    shell.run("doctor", 0).await;
+
+    let letter =
+        |error| json!({ "body": error, "headers": { "x-cloudbridge-error-message": error } });
+    let lines = ["late", "lost", "late"].map(|error| format!("{}\n", letter(error)));
+    std::fs::write(shell.0.path().join("dead.jsonl"), lines.concat()).unwrap();
+    shell.run("dlq import orders --file dead.jsonl", 0).await;
+    assert_eq!(shell.run("dlq redrive orders --error lost", 0).await[0]["moved"], 1);
+    assert_eq!(soon(shell.run("listen orders --max 1", 0)).await[0]["body"], "lost");
+    assert_eq!(shell.run("dlq export orders", 0).await.len(), 2);
+
+    // The provider's own tests run the whole suite, and `VERIFY_ONLY=/` does so here.
+    let only = std::env::var("VERIFY_ONLY").unwrap_or("p01_the_first".to_owned());
+    assert_eq!(shell.run(&format!("verify --only {only}"), 0).await[0]["result"], "kept");
+}
+
+macro_rules! on_each {
+    ($($provider:ident),*) => {$(
+        #[tokio::test]
+        async fn $provider() {
+            an_operator_can_work_on(stringify!($provider)).await;
+        }
+    )*};
+}
+
+on_each!(aws, azure, gcp, oci, postgres, redis, rabbitmq);
+
+#[tokio::test]
+async fn doctor_tells_a_wrong_address_from_a_wrong_password_and_shows_neither_secret() {
+    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let redis = format!("redis://secure:hunter2@127.0.0.1:{}", testbed::port("redis_server"));
+    let shell = Shell::configured(&json!({
+        "provider": "sqlite",
+        "connections": {
+            "down": { "rabbitmq": { "url": format!("amqp://me:hunter2@{closed}") } },
+            "locked": { "redis": { "url": redis } },
+        },
+        "queues": { "a": { "connection": "down" }, "b": { "connection": "locked" } },
+    }));
+    let mut findings = shell.run("doctor", 1).await;
+    assert!(!json!(findings).to_string().contains("hunter2"));
+    findings.retain(|finding| finding["severity"] == "error");
+    let fixes = Vec::from_iter(findings.iter().map(|it| &it["fix"].as_str().unwrap()[..17]));
+    assert_eq!(fixes, ["check the address", "check the credent"], "{findings:#?}");
+    shell.run("verify --connection locked", 1).await;
+}

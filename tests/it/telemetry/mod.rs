@@ -1,0 +1,4 @@
+//! Spans and metrics, through OpenTelemetry's SDK.
+
+mod metrics;
+mod traces;
