@@ -75,7 +75,7 @@ async function findsReadsAndRedrivesByKeyboard() {
   shell.run(["stream", "listen", "clicks", "--group", "billing", "--until-empty"]);
   shell.run(["stream", "put", "clicks", "b", "--key", "k"]);
   await page.getByRole("link", { name: "Streams" }).click();
-  await page.getByRole("row", { name: /billing.*\d+ s$/ }).waitFor();
+  await page.getByRole("row", { name: /billing.* \d+ s open/ }).waitFor();
   await page.getByRole("link", { name: "Outbox" }).click();
   await page.getByText("No outbox").waitFor();
 

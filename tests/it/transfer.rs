@@ -2,9 +2,10 @@
 
 use std::num::NonZeroU32;
 
-use cloudbridge::driver::queue::{Action, Stored};
+use cloudbridge::driver::queue::{Action, QueueSpec, Receive, Stored};
 use cloudbridge::prelude::*;
 use cloudbridge::{Error, ErrorKind};
+use futures_util::TryStreamExt;
 use tokio::time::Instant;
 
 use crate::support::*;
@@ -173,4 +174,28 @@ async fn a_stopped_transfer_gives_back_all_that_it_holds() {
         assert_eq!(transfer.run().await.unwrap(), 1);
         assert_eq!(counts(&cloud, "q").await, [39, 0, 0, 0]);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_filter_takes_nothing_past_a_match_that_is_leased() {
+    let (cloud, warnings) = (memory().await, Warnings::record());
+    send(&cloud, "q.fifo", grouped("A1 A3 B1 B3")).await;
+    let driver = cloud.drivers().queues().await.unwrap().open(&QueueSpec::new("q.fifo")).await;
+    let rival = driver.unwrap().subscribe(&Default::default()).await.unwrap();
+    rival.receive(Receive::new(1, secs(0))).await.unwrap();
+
+    let transfer = cloud.queue("q.fifo").move_to(&cloud.queue("to.fifo")).only(is_odd);
+    transfer.run().await.unwrap();
+    assert_eq!(peek(&cloud, "to.fifo").await, grouped("B1 B3"));
+    assert_eq!(counts(&cloud, "q.fifo").await, [1, 1, 0, 0]);
+    assert_says(warnings.text(), &["stay behind one that is leased"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_strict_peek_fails_where_not_all_can_be_shown() {
+    let (cloud, queue) = (faulty(Broker::Impatient).await, "q");
+    send(&cloud, queue, numbers(10_001)).await;
+    let queue = cloud.queue(queue);
+    assert_says(queue.peek_strictly(usize::MAX).try_next().await.unwrap_err(), &["only 10000 of"]);
+    assert_eq!(queue.peek_strictly(3).try_collect::<Vec<_>>().await.unwrap().len(), 3);
 }

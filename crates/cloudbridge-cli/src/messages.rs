@@ -101,8 +101,12 @@ impl Pace {
         if self.dry_run {
             warn_if_costly(from).await?;
             let count = transfer.dry_run().await?;
-            let text = format!("would {verb} {}", counted(count, "message"));
-            return terminal.data(text, json!({ format!("would_{verb}"): count }));
+            let mut record = json!({ format!("would_{verb}"): count });
+            let mut amount = counted(count, "message");
+            if count < max && looking_delivers(from).await? {
+                (record["may_be_more"], amount) = (true.into(), format!("at least {amount}"));
+            }
+            return terminal.data(format_args!("would {verb} {amount}"), record);
         }
 
         let total = from.stats().await?.ready.filter(|_| extent == Extent::All);

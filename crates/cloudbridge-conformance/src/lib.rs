@@ -47,6 +47,8 @@ const IGNORED: [&str; 6] = [
     "cloud.streams",
 ];
 
+type Progress = dyn Fn(&str, &Outcome) + Send + Sync;
+
 struct Case {
     name: &'static str,
     run: for<'a> fn(&'a Rig) -> BoxFuture<'a, anyhow::Result<()>>,
@@ -70,7 +72,7 @@ pub struct Suite {
     only: String,
     left_out: Vec<(String, String)>,
     stop: CancellationToken,
-    progress: Box<dyn Fn(&str, &Outcome) + Send + Sync>,
+    progress: Box<Progress>,
 }
 
 impl Suite {

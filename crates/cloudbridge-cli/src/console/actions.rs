@@ -10,7 +10,7 @@ use cloudbridge::{Headers, Message};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::scan::Choice;
+use super::choice::{Choice, Horizon};
 use super::{Answer, Refusal, Shared};
 
 #[derive(Deserialize)]
@@ -18,7 +18,7 @@ use super::{Answer, Refusal, Shared};
 pub(super) struct Request {
     action: Action,
     choice: Choice,
-    /// How many the operator has been shown, so that those which have come since stay.
+    horizon: Horizon,
     max: u64,
     rate: Option<NonZeroU32>,
     #[serde(default)]
@@ -35,14 +35,15 @@ enum Action {
 
 pub(super) async fn transfer(State(app): Shared, Json(request): Json<Request>) -> Answer {
     app.may_change()?;
-    let Request { action, choice, max, rate, replay_bypass } = request;
+    let Request { action, choice, horizon, max, rate, replay_bypass } = request;
     let queue = app.cloud.queue(&choice.queue);
     let transfer = match action {
         Action::Redrive => queue.redrive().await?,
         Action::RedriveViaTopic => queue.redrive_via_topic().await?,
         Action::Delete => queue.dead_letters().await?.discard(),
     };
-    let transfer = if choice.is_all() { transfer } else { transfer.only(choice.matcher()?) };
+    let matches = choice.matcher(&queue, horizon.began()).await?;
+    let transfer = transfer.only(move |stored| horizon.includes(stored) && matches(stored));
     let transfer = if replay_bypass { transfer.replay_bypass() } else { transfer };
     let transfer = rate.into_iter().fold(transfer.max(max), Transfer::rate);
 

@@ -5,6 +5,7 @@ use std::time::SystemTime;
 
 use serde_json::{Value, json};
 
+use super::choice::Horizon;
 use crate::dlq::Letter;
 use crate::messages::timestamp;
 
@@ -40,6 +41,7 @@ pub(super) struct Causes {
     /// The dead letters in the queue, if its broker counts them.
     pub(super) total: Option<u64>,
     pub(super) looked_at: u64,
+    pub(super) horizon: Horizon,
     /// How many of each cause are passed over before any is kept.
     pub(super) skip: u64,
     pub(super) all: Vec<Cause>,
@@ -51,6 +53,8 @@ pub(super) struct Causes {
 pub(super) struct Cause {
     /// `None` for all those past [`MAX_CAUSES`].
     key: Option<String>,
+    /// The error, as long as all have the very same.
+    error: Option<String>,
     count: u64,
     latest: Option<SystemTime>,
     pub(super) letters: Vec<Value>,
@@ -67,7 +71,13 @@ impl Causes {
             self.all.len() - 1
         });
         let cause = &mut self.all[place];
+        let error = letter.error.as_deref().filter(|error| error.len() <= MAX_PATTERN_BYTES);
+        if cause.count == 0 {
+            cause.error = error.map(str::to_owned);
+        }
+        cause.error.take_if(|first| error != Some(first));
         cause.count += 1;
+        self.horizon.include(letter);
         cause.latest = cause.latest.max(letter.time());
         if cause.count > self.skip && cause.letters.len() < PAGE && self.kept_bytes < MAX_KEPT_BYTES
         {
@@ -82,12 +92,12 @@ impl Causes {
     }
 
     pub(super) fn summary(&self) -> Value {
-        let causes = self.all.iter().map(|Cause { key, count, latest, .. }| {
+        let causes = self.all.iter().map(|Cause { key, error, count, latest, .. }| {
             let (kind, pattern) = key.as_ref().and_then(|key| key.split_once('\n')).unzip();
-            let latest = latest.map(timestamp);
+            let (pattern, latest) = (error.as_deref().or(pattern), latest.map(timestamp));
             json!({ "key": key, "kind": kind, "pattern": pattern, "count": count, "latest": latest })
         });
-        json!({ "total": self.total, "looked_at": self.looked_at, "causes": Value::from_iter(causes) })
+        json!({ "total": self.total, "looked_at": self.looked_at, "horizon": self.horizon, "causes": Value::from_iter(causes) })
     }
 }
 

@@ -3,6 +3,7 @@
 mod actions;
 mod assets;
 mod causes;
+mod choice;
 mod guard;
 mod scan;
 mod tasks;

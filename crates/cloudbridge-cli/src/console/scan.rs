@@ -2,66 +2,15 @@
 
 use axum::Json;
 use axum::extract::{Path, State};
-use axum::http::StatusCode;
-use cloudbridge::queue::Stored;
 use futures_util::TryStreamExt;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::causes::{Causes, cause_of};
-use super::{Answer, Refusal, Shared};
-use crate::dlq::{Filter, Letter};
+use super::choice::{Choice, Horizon};
+use super::{Answer, Shared};
+use crate::dlq::Letter;
 use crate::messages::looking_delivers;
-
-/// Some of a queue's dead letters.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Choice {
-    pub(super) queue: String,
-    search: Option<Search>,
-    cause: Option<String>,
-}
-
-#[derive(Deserialize)]
-#[serde(tag = "by", content = "value", rename_all = "snake_case")]
-enum Search {
-    Error(String),
-    Id(String),
-    MessageId(String),
-    TraceId(String),
-    Urn(String),
-    Group(String),
-    OlderThan(String),
-    NewerThan(String),
-}
-
-impl Choice {
-    pub(super) fn is_all(&self) -> bool {
-        self.search.is_none() && self.cause.is_none()
-    }
-
-    pub(super) fn matcher(self) -> Result<impl Fn(&Stored) -> bool + Send + Sync, Refusal> {
-        let time = |text: String| {
-            crate::duration(&text).map_err(|why| Refusal::new(StatusCode::BAD_REQUEST, why))
-        };
-        let mut filter = Filter::default();
-        match self.search {
-            Some(Search::Error(text)) => filter.error = Some(text),
-            Some(Search::Id(id)) => filter.id.push(id),
-            Some(Search::MessageId(id)) => filter.message_id.push(id),
-            Some(Search::TraceId(id)) => filter.trace_id = Some(id),
-            Some(Search::Urn(urn)) => filter.urn = Some(urn),
-            Some(Search::Group(group)) => filter.group = Some(group),
-            Some(Search::OlderThan(text)) => filter.older_than = Some(time(text)?),
-            Some(Search::NewerThan(text)) => filter.newer_than = Some(time(text)?),
-            None => {}
-        }
-        let (matches, cause) = (filter.matcher(), self.cause);
-        Ok(move |stored: &Stored| {
-            matches(stored) && cause.as_ref().is_none_or(|it| *it == cause_of(&Letter::of(stored)))
-        })
-    }
-}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -76,9 +25,10 @@ pub(super) struct Request {
 
 pub(super) async fn start(State(app): Shared, Json(request): Json<Request>) -> Answer {
     let Request { choice, skip, consents } = request;
-    let letters = app.cloud.queue(&choice.queue).dead_letters().await?;
-    let (matches, mut causes) = (choice.matcher()?, Causes::default());
-    causes.skip = skip.unwrap_or(0);
+    let (queue, mut causes) = (app.cloud.queue(&choice.queue), Causes::default());
+    (causes.skip, causes.horizon) = (skip.unwrap_or(0), Horizon::now());
+    let letters = queue.dead_letters().await?;
+    let matches = choice.matcher(&queue, causes.horizon.began()).await?;
     causes.total = match letters.exists().await? {
         true => letters.stats().await?.known_total(),
         false => Some(0),

@@ -44,11 +44,14 @@ impl Filter {
         *self == Self::default()
     }
 
-    /// Ages are measured from now.
-    pub(crate) fn matcher(mut self) -> impl Fn(&Stored) -> bool + Send + Sync + use<> {
+    /// Ages are measured from `now`.
+    pub(crate) fn matcher(
+        mut self,
+        now: SystemTime,
+    ) -> impl Fn(&Stored) -> bool + Send + Sync + use<> {
         self.error = self.error.map(|text| text.to_lowercase());
         self.trace_id = self.trace_id.map(|id| id.replace('-', ""));
-        let (now, is_empty) = (SystemTime::now(), self.is_empty());
+        let is_empty = self.is_empty();
         move |stored| is_empty || self.matches(&Letter::of(stored), now)
     }
 

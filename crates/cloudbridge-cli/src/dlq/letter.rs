@@ -104,6 +104,11 @@ impl fmt::Display for Letter<'_> {
             [Some(id), failed_at.as_deref(), attempts.as_deref(), kind, error]
                 .map(|text| printable(text.unwrap_or("?")));
         let body = messages::preview(&self.stored.message);
-        write!(f, "{id}  {failed_at}  attempts: {attempts}\n  {kind}: {error}\n  body: {body}")
+        let source = self.header(headers::SOURCE_QUEUE).map(|name| format!("  on {name:?}"));
+        let source = source.unwrap_or_default();
+        write!(
+            f,
+            "{id}  {failed_at}  attempts: {attempts}{source}\n  {kind}: {error}\n  body: {body}"
+        )
     }
 }

@@ -6,11 +6,12 @@ mod letter;
 
 use std::future::ready;
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use anyhow::Result;
 use clap::Subcommand;
-use cloudbridge::queue::{Stored, Transfer};
-use cloudbridge::{Cloud, QueueClient};
+use cloudbridge::queue::Stored;
+use cloudbridge::{Cloud, ErrorKind, QueueClient};
 use futures_util::stream::{BoxStream, empty};
 use futures_util::{StreamExt, TryStreamExt};
 use serde_json::json;
@@ -64,6 +65,9 @@ pub(crate) enum Command {
         /// A file that does not exist yet [default: standard output]
         #[arg(long, short)]
         file: Option<PathBuf>,
+        /// Write what can be read, where the provider cannot show all or a large body is missing
+        #[arg(long)]
+        partial: bool,
         /// The most to write
         #[arg(long, value_name = "N")]
         max: Option<usize>,
@@ -93,15 +97,15 @@ impl Command {
         let none = format!("{:?} has no dead letters", queue.name());
         match self {
             Self::List { max, filter, .. } => {
-                let found = find(exists.then_some(&letters), filter, max).await?;
+                let found = find(exists.then_some(&letters), filter, max, true).await?;
                 let show = |stored: Stored| {
                     let letter = Letter::of(&stored);
                     ready(terminal.data(&letter, letter.record()))
                 };
                 found.try_for_each(show).await
             }
-            Self::Export { file, max, filter, .. } => {
-                let found = find(exists.then_some(&letters), filter, max).await?;
+            Self::Export { file, partial, max, filter, .. } => {
+                let found = find(exists.then_some(&letters), filter, max, partial).await?;
                 archive::export(found, file.filter(|path| path != "-"), terminal).await
             }
             Self::Import { file, .. } => archive::import(&file, &letters, terminal).await,
@@ -119,30 +123,34 @@ impl Command {
                     None => queue.redrive().await?,
                 };
                 let transfer = if replay_bypass { transfer.replay_bypass() } else { transfer };
-                let extent = if filter.is_empty() { Extent::All } else { Extent::Some };
-                pace.run(narrowed(transfer, filter), &letters, extent, terminal).await
+                let (transfer, extent) = match filter.is_empty() {
+                    true => (transfer, Extent::All),
+                    false => (transfer.only(filter.matcher(SystemTime::now())), Extent::Some),
+                };
+                pace.run(transfer, &letters, extent, terminal).await
             }
 
             Self::Purge { .. } if !exists => terminal.done(none, json!({ "purged": null })),
             Self::Purge { pace, filter, .. } => {
-                if filter.is_empty() && !pace.is_limited() && !pace.dry_run {
+                let own = queue.dead_letter_filter().await?;
+                let is_all = filter.is_empty() && own.is_none();
+                if is_all && !pace.is_limited() && !pace.dry_run {
                     return messages::purge(&letters, terminal).await;
                 }
                 if !pace.dry_run {
-                    let name = letters.name();
+                    let name = queue.name();
                     terminal
-                        .confirm(format_args!("remove the chosen messages from {name:?}"))
+                        .confirm(format_args!("remove the chosen dead letters of {name:?}"))
                         .await?;
                 }
-                let transfer = narrowed(letters.discard(), filter);
+                let matches = filter.matcher(SystemTime::now());
+                let chosen = move |it: &Stored| own.iter().all(|is_own| is_own(it)) && matches(it);
+                let transfer =
+                    if is_all { letters.discard() } else { letters.discard().only(chosen) };
                 pace.run(transfer, &letters, Extent::Removal, terminal).await
             }
         }
     }
-}
-
-fn narrowed(transfer: Transfer, filter: Filter) -> Transfer {
-    if filter.is_empty() { transfer } else { transfer.only(filter.matcher()) }
 }
 
 type Found<'a> = BoxStream<'a, Result<Stored>>;
@@ -151,11 +159,25 @@ async fn find(
     letters: Option<&QueueClient>,
     filter: Filter,
     max: Option<usize>,
+    may_be_partial: bool,
 ) -> Result<Found<'_>> {
     let Some(letters) = letters else { return Ok(empty().boxed()) };
     messages::warn_if_costly(letters).await?;
     let max = max.unwrap_or(usize::MAX);
-    let (all, matches) =
-        (letters.peek(if filter.is_empty() { max } else { usize::MAX }), filter.matcher());
-    Ok(all.try_filter(move |stored| ready(matches(stored))).take(max).err_into().boxed())
+    let most = if filter.is_empty() { max } else { usize::MAX };
+    let all: Found<'_> = match may_be_partial {
+        true => letters.peek(most).err_into().boxed(),
+        false => letters.peek_strictly(most).map_err(with_advice).boxed(),
+    };
+    let matches = filter.matcher(SystemTime::now());
+    Ok(all.try_filter(move |stored| ready(matches(stored))).take(max).boxed())
+}
+
+fn with_advice(error: cloudbridge::Error) -> anyhow::Error {
+    match error.kind() {
+        ErrorKind::Unsupported | ErrorKind::InvalidData => {
+            anyhow::anyhow!("{error:#}; --partial exports what can be read")
+        }
+        _ => error.into(),
+    }
 }

@@ -43,7 +43,8 @@ fn only_its_own_page_with_the_token_gets_an_answer() {
     folder.bury([failed("no".into())]);
     let Console { address, token, _running } = Console::start(&folder, "console");
     let (host, bearer) = (&*format!("host: {address}"), &*format!("authorization: Bearer {token}"));
-    let delete = r#"{"action":"delete","choice":{"queue":"q"},"max":9}"#;
+    let delete = r#"{"action":"delete","choice":{"queue":"q"},"max":9,
+        "horizon":{"began":0,"last_sent":9999999999999,"last_failed":9999999999999}}"#;
     for (line, body) in [
         ("GET /", ""),
         ("GET /assets/app.js", ""),
@@ -76,9 +77,11 @@ fn a_read_only_console_reads_and_changes_nothing() {
     folder.bury([failed("no".into())]);
     let (console, choice) =
         (Console::start(&folder, "console --read-only"), json!({ "queue": "q" }));
-    assert_eq!(console.task("scans", json!({ "choice": choice }))["looked_at"], 1);
+    let scan = console.task("scans", json!({ "choice": choice }));
+    assert_eq!(scan["looked_at"], 1);
     for action in ["redrive", "delete"] {
-        let request = json!({ "action": action, "choice": choice, "max": 1 });
+        let request =
+            json!({ "action": action, "choice": choice, "horizon": scan["horizon"], "max": 1 });
         assert_eq!(console.call("POST /api/transfers", &request).0, 403);
     }
     assert_eq!(console.call("POST /api/messages", &json!({ "queue": "q", "body": "x" })).0, 403);
@@ -102,7 +105,8 @@ fn a_cause_is_paged_and_taken_without_what_has_come_since() {
     assert_eq!((letters.as_array().unwrap().len(), &letters[0]["body"]), (10, &json!("late 2970")));
 
     folder.bury([failed("late 9999".into())]);
-    let delete = json!({ "action": "delete", "choice": choice, "max": 1000 });
+    let delete =
+        json!({ "action": "delete", "choice": choice, "horizon": scan["horizon"], "max": 9999 });
     assert_eq!(console.task("transfers", delete)["taken"], 1000);
     assert_eq!(folder.json("dlq list q --error late")[0]["body"], "late 9999");
     assert_eq!(folder.counts("q"), [0, 0, 0, 2001]);

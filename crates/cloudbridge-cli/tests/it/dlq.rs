@@ -113,3 +113,29 @@ fn terminal_escapes_never_reach_a_listing() {
         assert!(!listing.replace(['\n', '\t'], "").contains(char::is_control), "{listing:?}");
     }
 }
+
+#[test]
+fn a_purge_leaves_the_dead_letters_of_other_queues() {
+    let folder = Folder::configured("cloud.queues.q.deadLetter: shared");
+    let of = |queue| json!({ "body": queue, "headers": { "x-cloudbridge-source-queue": queue } });
+    for filter in ["", " --older-than 0s"] {
+        folder.bury([of("q"), of("mails")]);
+        assert_eq!(folder.json(&format!("dlq purge q --yes{filter}"))[0]["removed"], 1);
+    }
+    assert_eq!(folder.ok("dlq list q").matches("on \"mails\"").count(), 2);
+}
+
+#[test]
+fn an_export_that_lacks_a_large_body_fails() {
+    let folder = Folder::new();
+    let store = folder.path().join("store");
+    folder.write(
+        "cloudbridge.yaml",
+        format!("cloud.messaging.largePayloads: file://{}/", store.display()),
+    );
+    folder.ok("queue create q");
+    folder.feed("send q.dlq --whole --file -", vec![b'x'; 17 << 20]).ok();
+    std::fs::remove_dir_all(store).unwrap();
+    folder.run("dlq export q --file dead.jsonl").fails(1, &["was not written", "--partial"]);
+    folder.ok("dlq export q --file dead.jsonl --partial");
+}

@@ -63,7 +63,12 @@ fn each_misconfiguration_is_named_with_its_fix() {
         ("cloud.queues.q.subscription: s", 1, "error", "no topics"),
         ("cloud.queues.q.deadLetter: q", 1, "error", "the queue itself"),
         ("cloud.queues.q.deadLetter: native", 1, "error", "dead-letters on request"),
-        ("cloud.queues: { a.deadLetter: b, b.deadLetter: a }", 0, "warning", "circle"),
+        (
+            "cloud.queues: { a.deadLetter: b, b.deadLetter: c, c.deadLetter: a }",
+            0,
+            "warning",
+            "circle",
+        ),
         (
             "cloud.queues.q: { maxDeliveries: 2, retry.maxAttempts: 5 }",
             1,

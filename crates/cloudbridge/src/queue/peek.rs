@@ -18,6 +18,13 @@ const MAX_HELD: usize = 10_000;
 const MAX_HELD_BYTES: usize = 32 << 20;
 const LEASE: Duration = Duration::from_secs(60);
 
+/// What to do if not all messages can be shown.
+#[derive(Clone, Copy)]
+pub(super) enum Gaps {
+    Warn,
+    Fail,
+}
+
 /// Looking must not be what makes the broker dead-letter a message.
 pub(super) fn can_emulate_peek(capabilities: &Capabilities) -> bool {
     capabilities.uncounted_release || capabilities.limits.delivery_limit.is_none()
@@ -29,9 +36,23 @@ impl QueueClient {
     /// Where peeking is [emulated](crate::Support::Emulated) it shows only what can be received
     /// now, at most 10,000 messages or 32 MiB, and each counts as delivered once more.
     pub fn peek(&self, max: usize) -> impl Stream<Item = Result<Stored>> + Send + Unpin + '_ {
-        Box::pin(self.peek_at_wire(max).and_then(move |mut stored| async move {
+        Box::pin(self.peek_at_wire(max, Gaps::Warn).and_then(move |mut stored| async move {
             let parcel = wire::unwrap(stored.message);
             stored.message = claim_check::claim_or_url(&self.cloud, &stored.id, &parcel).await;
+            Ok(stored)
+        }))
+    }
+
+    /// Like [`peek`](Self::peek), for a copy that must be complete. Where that warns of a message
+    /// that it cannot show, or of a body that it cannot fetch, this fails.
+    pub fn peek_strictly(
+        &self,
+        max: usize,
+    ) -> impl Stream<Item = Result<Stored>> + Send + Unpin + '_ {
+        Box::pin(self.peek_at_wire(max, Gaps::Fail).and_then(move |mut stored| async move {
+            let claimed = claim_check::claim(&self.cloud, &wire::unwrap(stored.message)).await;
+            let id = &stored.id;
+            stored.message = claimed.map_err(|e| e.context(format_args!("message {id:?}")))?;
             Ok(stored)
         }))
     }
@@ -39,14 +60,20 @@ impl QueueClient {
     pub(super) fn peek_at_wire(
         &self,
         max: usize,
+        gaps: Gaps,
     ) -> impl Stream<Item = Result<Stored>> + Send + Unpin + '_ {
         let page = move |from| async move {
-            self.peek_page(from, max).await.map_err(self.endpoint.failed_to("peek at"))
+            self.peek_page(from, max, gaps).await.map_err(self.endpoint.failed_to("peek at"))
         };
         Box::pin(paging::items(page).take(max))
     }
 
-    async fn peek_page(&self, from: Option<Cursor>, max: usize) -> Result<Page<Stored>> {
+    async fn peek_page(
+        &self,
+        from: Option<Cursor>,
+        max: usize,
+        gaps: Gaps,
+    ) -> Result<Page<Stored>> {
         let open = self.endpoint.existing().await?;
         if open.capabilities().peek.is_supported() {
             return self.endpoint.link.call(open.driver.peek(from)).await;
@@ -56,10 +83,10 @@ impl QueueClient {
                            the broker's own dead-letter policy; listen instead";
             return Err(Error::new(ErrorKind::Unsupported, problem));
         }
-        Ok(Page::new(self.borrow(&open, max).await?, None))
+        Ok(Page::new(self.borrow(&open, max, gaps).await?, None))
     }
 
-    async fn borrow(&self, open: &Open, max: usize) -> Result<Vec<Stored>> {
+    async fn borrow(&self, open: &Open, max: usize, gaps: Gaps) -> Result<Vec<Stored>> {
         let (link, limits) = (&self.endpoint.link, &open.capabilities().limits);
         let total = link.call(open.driver.stats()).await?.known_total();
         let options = SubscribeOptions::new(Some(LEASE.min(limits.max_lease)));
@@ -77,17 +104,22 @@ impl QueueClient {
         held.retain(|one| ids.insert(one.stored.id.clone()));
         let (queue, shown) = (&self.endpoint, held.len());
         let has_groups = held.iter().any(|one| one.stored.message.group().is_some());
-        match total.filter(|_| shown < max) {
+        let gap = match total {
             Some(total) if (shown as u64) < total => {
-                tracing::warn!("only {shown} of about {total} messages in {queue} can be shown");
+                Some(format!("only {shown} of about {total} messages in {queue} can be shown"))
             }
-            None if shown < max && has_groups => {
-                tracing::warn!("{queue} may have more: only the start of each group can be shown");
+            None if has_groups => {
+                Some(format!("{queue} may have more: only the start of each group can be shown"))
             }
-            None if shown < max && !saw_the_end => {
-                tracing::warn!("{queue} may have more: only {shown} messages can be shown at once");
+            None if !saw_the_end => {
+                Some(format!("{queue} may have more: only {shown} messages can be shown at once"))
             }
-            _ => {}
+            _ => None,
+        };
+        match (gap.filter(|_| shown < max), gaps) {
+            (Some(gap), Gaps::Warn) => tracing::warn!("{gap}"),
+            (Some(gap), Gaps::Fail) => return Err(Error::new(ErrorKind::Unsupported, gap)),
+            (None, _) => {}
         }
         Ok(held.into_iter().map(|one| one.stored).collect())
     }

@@ -2,13 +2,13 @@
 
 use std::mem::take;
 
-use cloudbridge_core::queue::Subscriber;
+use cloudbridge_core::queue::{Stored, Subscriber};
 
 use super::{QueueClient, Transfer};
 use crate::babel::envelope::DeadLetter;
 use crate::babel::{Envelope, binding};
 use crate::wire::{Parcel, headers};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Message, Result};
 
 /// What a redrive adds to a move.
 pub(super) struct Redrive {
@@ -66,21 +66,61 @@ impl QueueClient {
         self.prepare_redrive(destination, None).await
     }
 
+    /// Tells this queue's dead letters from those of others. `None` if it has a dead-letter queue of
+    /// the default name, which is its alone.
+    pub async fn dead_letter_filter(
+        &self,
+    ) -> Result<Option<impl Fn(&Stored) -> bool + Send + Sync + use<>>> {
+        let ours = Some(self.redrive_rules(None).await?).filter(|rules| rules.is_shared);
+        Ok(ours.map(|ours| {
+            move |Stored { message, source, .. }: &Stored| {
+                ours.stranger(message, ours.record(message).as_ref(), source.as_deref()).is_none()
+            }
+        }))
+    }
+
     async fn prepare_redrive(&self, to: &Self, only_for: Option<Subscriber>) -> Result<Transfer> {
-        let (transfer, spec) = (self.dead_letters().await?.move_to(to), &self.endpoint.spec);
-        let open = self.endpoint.existing().await.map_err(self.endpoint.failed_to("redrive"))?;
+        Ok(self.dead_letters().await?.move_to(to).of(self.redrive_rules(only_for).await?))
+    }
+
+    async fn redrive_rules(&self, only_for: Option<Subscriber>) -> Result<Redrive> {
+        let (endpoint, spec) = (&self.endpoint, &self.endpoint.spec);
+        let open =
+            endpoint.existing().await.map_err(endpoint.failed_to("find the dead letters of"))?;
         let own_name = spec.subscription.as_ref().unwrap_or(&spec.destination);
-        Ok(transfer.of(Redrive {
+        Ok(Redrive {
             names: vec![self.name().to_owned(), own_name.clone()],
             source_name: open.driver.source_name(),
             only_for,
-            format: self.endpoint.settings.is_babelqueue(),
-            is_shared: self.endpoint.settings.dead_letter.is_some(),
-        }))
+            format: endpoint.settings.is_babelqueue(),
+            is_shared: endpoint.settings.dead_letter.is_some(),
+        })
     }
 }
 
 impl Redrive {
+    fn record(&self, message: &Message) -> Option<DeadLetter> {
+        // With our own cause beside it, a `dead_letter` member is part of what was sent.
+        let is_plain = self.format == Some(false) || message.header(headers::ERROR_TYPE).is_some();
+        (!is_plain).then(|| DeadLetter::of(message.body())).flatten()
+    }
+
+    /// The other queue on which it failed, if it names one.
+    fn stranger<'a>(
+        &self,
+        message: &'a Message,
+        record: Option<&'a DeadLetter>,
+        by_broker: Option<&'a str>,
+    ) -> Option<&'a str> {
+        // Peers name the queue as its producer did, which may be by any name.
+        let original = record.and_then(DeadLetter::original_queue);
+        let named = message.header(headers::SOURCE_QUEUE).or(original.filter(|_| self.is_shared));
+        match by_broker.zip(self.source_name.as_deref()) {
+            Some((source, ours)) => (source != ours).then_some(source),
+            None => named.filter(|source| self.names.iter().all(|name| name != source)),
+        }
+    }
+
     /// Makes a dead letter what it was before it failed, or says why it stays.
     pub(super) fn restore(
         &self,
@@ -88,17 +128,8 @@ impl Redrive {
         by_broker: Option<&str>,
     ) -> Result<(), String> {
         let message = &mut parcel.message;
-        // With our own cause beside it, a `dead_letter` member is part of what was sent.
-        let is_plain = self.format == Some(false) || message.header(headers::ERROR_TYPE).is_some();
-        let record = (!is_plain).then(|| DeadLetter::of(message.body())).flatten();
-        // Peers name the queue as its producer did, which may be by any name.
-        let original = record.as_ref().and_then(DeadLetter::original_queue);
-        let named = message.header(headers::SOURCE_QUEUE).or(original.filter(|_| self.is_shared));
-        let stranger = match by_broker.zip(self.source_name.as_deref()) {
-            Some((source, ours)) => (source != ours).then_some(source),
-            None => named.filter(|source| self.names.iter().all(|name| name != source)),
-        };
-        if let Some(other) = stranger {
+        let record = self.record(message);
+        if let Some(other) = self.stranger(message, record.as_ref(), by_broker) {
             return Err(format!("of other queues, such as {other:?}; redrive them by that name"));
         }
 

@@ -1,5 +1,7 @@
 //! A configured queue: whether it is there, its settings, and its dead-letter queue.
 
+use std::iter::successors;
+
 use humantime::format_duration;
 
 use super::finding::change;
@@ -33,6 +35,11 @@ async fn examine(queue: &QueueClient, section: &str, findings: &mut Vec<Finding>
         Ok(_) => {}
     }
     if queue.endpoint.settings.dead_letter.is_none() && keeps_dead_letters(queue) {
+        if !queue.endpoint.creates().await? {
+            let note = "it keeps dead letters, so its own dead-letter queue was not checked; to \
+                        listen to it, make that with `cloudbridge queue create QUEUE`";
+            findings.push(Finding::ok(subject, note));
+        }
         return Ok(());
     }
     match queue.find_route(None, &prospect.capabilities).await? {
@@ -82,9 +89,12 @@ async fn examine_dead_letters(
     let mut warn =
         |message: String, fix: &str| findings.push(Finding::warning(subject, message, fix));
 
-    if letters.endpoint.settings.dead_letter.as_deref() == Some(source.name()) {
+    let settings = &source.cloud.config().settings;
+    let onward =
+        successors(Some(letters.name()), |it| settings.queue(it)?.1.dead_letter.as_deref());
+    if onward.take(settings.queues.len() + 1).any(|name| name == source.name()) {
         let message = "its own `deadLetter` leads back, so a message can circle for ever";
-        warn(message.to_owned(), "give one of the two another `deadLetter`");
+        warn(message.to_owned(), "give one of those queues another `deadLetter`");
     }
     let (ours, theirs) = (&of_source.limits, &capabilities.limits);
     if let Some(short) = theirs.retention.filter(|theirs| ours.retention > Some(*theirs)) {
@@ -93,7 +103,7 @@ async fn examine_dead_letters(
         warn(message, "raise its retention at the provider");
     }
     let has_room = theirs.max_message_bytes >= ours.max_message_bytes
-        || source.cloud.config().settings.messaging.large_payloads.is_some();
+        || settings.messaging.large_payloads.is_some();
     if is_known && !has_room {
         let (small, large) = (theirs.max_message_bytes, ours.max_message_bytes);
         let message = format!(

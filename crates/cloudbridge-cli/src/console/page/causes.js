@@ -11,8 +11,9 @@ import { redrive, remove } from "./operations.js";
  * @typedef {{ key: string?, kind: string?, pattern: string?, count: number,
  *   latest: string? }} Cause
  * @typedef {{ id: number, done?: boolean, needs_consent?: boolean, error: string?, total: number?,
- *   looked_at: number, causes: Cause[] }} Scan
- * @typedef {{ choice: Choice, consents: boolean, signal: AbortSignal, again: () => void }} Look
+ *   looked_at: number, horizon: object, causes: Cause[] }} Scan
+ * @typedef {{ choice: Choice, consents: boolean, signal: AbortSignal, again: () => void,
+ *   horizon: object }} Look
  */
 
 const SEARCHES = {
@@ -28,7 +29,7 @@ const SEARCHES = {
 /** @param {Look} look @param {Choice} choice @param {number} count @param {string} which */
 function actions(look, choice, count, which) {
   const act = (/** @type {typeof redrive} */ operation) => async () => {
-    if (await operation(choice, count)) look.again();
+    if (await operation({ choice, horizon: look.horizon, max: count })) look.again();
   };
   const buttons = [
     button(`Redrive ${which}`, act(redrive)),
@@ -149,7 +150,7 @@ export function deadLetters(queue, leaving) {
     running = new AbortController();
     const signal = AbortSignal.any([running.signal, leaving]);
     const search = value.value.trim() ? { by: by.value, value: value.value.trim() } : undefined;
-    const look = { choice: { queue, search }, consents, signal, again };
+    const look = { choice: { queue, search }, consents, signal, again, horizon: {} };
     /** @type {ReturnType<typeof causeView>[]} */
     const views = [];
     const agree = () => {
@@ -158,6 +159,7 @@ export function deadLetters(queue, leaving) {
     };
     const show = (/** @type {Scan} */ report) => {
       if (report.needs_consent) return fill(status, consent(agree));
+      look.horizon = report.horizon;
       report.causes.forEach((cause, place) => {
         views[place] ??= causeView(look, report.id, place, cause);
         if (!views[place].element.parentNode) list.append(views[place].element);

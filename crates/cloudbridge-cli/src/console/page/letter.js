@@ -10,6 +10,8 @@ import { ago, counted, fill, h, visible } from "./dom.js";
  */
 
 const MAX_DEPTH = 20;
+/** These are shown by themselves. */
+const CAUSE_HEADER = /^x-cloudbridge-(error-type|error-message|attempts|failed-at)$/;
 
 /**
  * Indents JSON without parsing it into values, which would round large numbers.
@@ -46,7 +48,7 @@ function contents(letter) {
   const notes = [counted(size, "byte")];
   if (body_encoding) notes.push("not text, so in base64");
   if (is_cut) notes.push("only its start; `dlq export` has all");
-  const headers = Object.entries(letter.headers);
+  const headers = Object.entries(letter.headers).filter(([name]) => !CAUSE_HEADER.test(name));
   return [
     h("h3", {}, "Error"),
     h("pre", { className: "error" }, visible(letter.error ?? "None was recorded.")),

@@ -7,12 +7,12 @@ import { counted, fill, h, number, toast, visible } from "./dom.js";
 
 /**
  * @typedef {{ queue: string, search?: { by: string, value: string }, cause?: string }} Choice
+ * @typedef {{ choice: Choice, horizon: object, max: number }} Target
  * @typedef {{ id: number, done: boolean, taken: number, error: string? }} Progress
  */
 
 /**
- * @param {{ action: string, choice: Choice, max: number, rate?: number?,
- *   replay_bypass?: boolean }} request
+ * @param {Target & { action: string }} request
  * @param {string} done @param {HTMLElement} status @param {AbortSignal} stop
  */
 async function transfer(request, done, status, stop) {
@@ -36,8 +36,9 @@ async function transfer(request, done, status, stop) {
   toast(`${done} ${counted(last.taken, "dead letter")}.`);
 }
 
-/** @param {Choice} choice @param {number} max */
-export function redrive(choice, max) {
+/** @param {Target} target */
+export function redrive(target) {
+  const { choice, max } = target;
   const rate = h("input", { type: "number", min: "1", max: "1000000", placeholder: "No limit" });
   const [bypass, viaTopic] = [1, 2].map(() => h("input", { type: "checkbox" }));
   return ask({
@@ -58,24 +59,24 @@ export function redrive(choice, max) {
     submit(status, stop) {
       const action = viaTopic.checked ? "redrive_via_topic" : "redrive";
       const options = { rate: rate.valueAsNumber || null, replay_bypass: bypass.checked };
-      return transfer({ action, choice, max, ...options }, "Redrove", status, stop);
+      return transfer({ action, ...target, ...options }, "Redrove", status, stop);
     },
   });
 }
 
-/** @param {Choice} choice @param {number} max */
-export function remove(choice, max) {
+/** @param {Target} target */
+export function remove(target) {
   const advice = [
     "This cannot be undone. ",
     h("code", {}, "cloudbridge dlq export"),
     " makes a copy.",
   ];
   return ask({
-    title: `Delete ${counted(max, "dead letter")}?`,
+    title: `Delete ${counted(target.max, "dead letter")}?`,
     verb: "Delete",
     isDangerous: true,
     content: [h("p", {}, ...advice)],
-    submit: (status, stop) => transfer({ action: "delete", choice, max }, "Deleted", status, stop),
+    submit: (status, stop) => transfer({ action: "delete", ...target }, "Deleted", status, stop),
   });
 }
 

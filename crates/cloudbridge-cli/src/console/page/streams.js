@@ -24,19 +24,19 @@ function streamView({ name, shards, error }) {
   const rows = shards.map((it) => [
     it.shard,
     it.group ?? "No group has read it",
+    lag(it),
     it.state,
     visible(it.owner ?? "–"),
     it.checkpoint ?? "–",
-    lag(it),
   ]);
   /** @type {[string, string][]} */
   const columns = [
     ["Shard", "name"],
     ["Group", ""],
-    ["State", ""],
+    ["Lag", "number"],
+    ["State", "number"],
     ["Owner", "long"],
     ["Checkpoint", "long"],
-    ["Lag", "number"],
   ];
   return h("section", {}, h("h2", {}, visible(name)), error ? alert(error) : table(columns, rows));
 }

@@ -12,6 +12,7 @@ use futures_util::TryStreamExt;
 
 use self::run::Tally;
 use super::QueueClient;
+use super::peek::Gaps;
 use super::redrive::Redrive;
 use crate::wire::{self, Parcel};
 use crate::{CancellationToken, Error, ErrorKind, Result, headers};
@@ -119,7 +120,7 @@ impl Transfer {
     }
 
     /// Counts the messages that it would take, by [peeking](QueueClient::peek), and moves none. Those
-    /// that are leased or delayed now are counted too.
+    /// that are leased or delayed now are counted too. Where peeking is emulated, it may take more.
     pub async fn dry_run(self) -> Result<u64> {
         self.check_apart().await?;
         if let Some(QueueClient { endpoint, .. }) = &self.to
@@ -127,7 +128,8 @@ impl Transfer {
         {
             endpoint.open_to_keep().await.map_err(endpoint.failed_to("send to"))?;
         }
-        let (mut all, mut count, mut reason) = (self.from.peek_at_wire(usize::MAX), 0, None);
+        let (mut all, mut count, mut reason) =
+            (self.from.peek_at_wire(usize::MAX, Gaps::Warn), 0, None);
         while count < self.max
             && let Some(stored) = all.try_next().await?
         {

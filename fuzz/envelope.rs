@@ -1,8 +1,4 @@
-//! Holds the decoder to serde_json, and to itself. From the crate's folder:
-//!
-//! ```sh
-//! cargo fuzz run --sanitizer none decode -- -dict=fuzz/decode.dict -max_total_time=180
-//! ```
+//! Holds the envelope's decoder to serde_json, and to itself.
 #![no_main]
 
 use cloudbridge_envelope::{DeadLetter, Envelope, ErrorKind, Reason, poison_record};

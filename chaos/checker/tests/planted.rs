@@ -1,0 +1,70 @@
+//! The checker must catch each kind of fault that is planted in a sound journal.
+#![cfg(test)]
+
+use chaos_checker::{Checker, workload};
+
+const MESSAGES: u64 = 1000;
+
+fn ending(time: u64, event: &str, number: u64) -> String {
+    format!("{time} consumer-1 {event} {number} {}", workload::digest(&workload::body(number)))
+}
+
+/// Line `2 * n + 1` is the end of message `n`, at the second `n`.
+fn sound() -> Vec<String> {
+    let lines = (0..MESSAGES).flat_map(|number| {
+        let event = if workload::is_doomed(number) { "dead" } else { "handled" };
+        [format!("0 producer-0 confirmed {number}"), ending(number * 1000, event, number)]
+    });
+    lines.collect()
+}
+
+fn checked(lines: Vec<String>) -> Checker {
+    let mut checker = Checker::new(MESSAGES, true, 5000);
+    lines.iter().for_each(|line| checker.read(line));
+    checker
+}
+
+fn violations(plant: impl FnOnce(&mut Vec<String>)) -> String {
+    let mut lines = sound();
+    plant(&mut lines);
+    checked(lines).verdict().violations.join("; ")
+}
+
+#[test]
+fn a_loss_a_reordering_a_changed_body_and_a_wrong_dead_letter_are_caught() {
+    assert_eq!(violations(|_| {}), "");
+    assert_eq!(violations(|lines| drop(lines.remove(31))), "15 was confirmed, and is lost");
+    assert_eq!(violations(|lines| drop(lines.remove(27))), "13 was confirmed, and is lost");
+    assert_eq!(violations(|lines| lines.swap(3, 403)), "201 has overtaken 1 in its group");
+    assert_eq!(violations(|lines| lines.swap(31, 431)), "", "these have no group");
+    let changed = violations(|lines| lines[31] = "0 consumer-1 handled 15 0".into());
+    assert_eq!(changed, "15 has arrived with another body");
+    let buried = violations(|lines| lines[31] = ending(0, "dead", 15));
+    assert_eq!(buried, "15 was dead-lettered, and should not have been");
+    assert!(violations(|lines| lines.push(ending(0, "handled", MESSAGES))).contains("no sense"));
+}
+
+#[test]
+fn only_a_fault_of_that_process_and_time_explains_a_duplicate() {
+    for (time, process, kind, explains) in [
+        (15_500, "consumer-1", "kill", true),
+        (11_000, "all", "restart", true),
+        (15_500, "consumer-2", "kill", false),
+        (15_500, "consumer-1", "stop", false),
+        (11_000, "consumer-1", "kill", false),
+        (30_000, "consumer-1", "cut", false),
+    ] {
+        let found = violations(|lines| {
+            lines.extend(["fault", "mended"].map(|it| format!("{time} {process} {it} {kind}")));
+            lines.push(ending(2_000_000, "handled", 15));
+        });
+        assert_eq!(found.is_empty(), explains, "{time} {process} {kind}: {found}");
+    }
+}
+
+#[test]
+fn a_leak_is_told_from_a_warm_up() {
+    let sample = |second: u64| format!("0 consumer-1 vitals {} 9 {second}", second.min(20) * 9000);
+    let growth = checked((0..100).map(sample).collect()).growth();
+    assert_eq!(Vec::from_iter(growth.iter().map(|(_, leaks)| *leaks)), [false, false, true]);
+}

@@ -1,0 +1,73 @@
+//! Which faults strike whom, and when.
+
+use std::time::Duration;
+
+use crate::Size;
+use crate::crew::{CONSUMERS, MEMBERS};
+use crate::provider::Provider;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Kind {
+    Kill,
+    Pause,
+    Stop,
+    Cut,
+    Stall,
+    Restart,
+    Fill,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Step {
+    pub(crate) at: Duration,
+    pub(crate) kind: Kind,
+    /// Which of the crew. A restart and a full disk strike all.
+    pub(crate) member: Option<usize>,
+    pub(crate) begins: bool,
+}
+
+/// No two faults strike the same process at once, and each kind comes once before any comes again.
+pub(crate) fn plan(provider: Provider, size: Size, has_disk: bool) -> Vec<Step> {
+    use Kind::{Cut, Fill, Kill, Pause, Restart, Stall, Stop};
+    let is_possible = |kind: &Kind| match kind {
+        Kill | Stop => !size.soak,
+        Pause => true,
+        Cut | Stall => provider.server().is_some(),
+        Restart => provider.persists(),
+        Fill => has_disk,
+    };
+    let mut kinds = vec![Kill, Pause, Stop, Cut, Stall, Restart, Fill];
+    kinds.retain(is_possible);
+
+    let mut random = fastrand::Rng::with_seed(size.seed);
+    let (mut steps, mut hand, mut at) = (Vec::new(), Vec::new(), size.gap);
+    let mut free_at = [Duration::ZERO; MEMBERS + 1];
+    for number in 0..size.faults as usize {
+        if hand.is_empty() {
+            hand.clone_from(&kinds);
+            // These halt everything, and would leave the others little to interrupt.
+            let is_due = (number / kinds.len()).is_multiple_of(3);
+            hand.retain(|kind| is_due || !matches!(kind, Restart | Fill));
+            random.shuffle(&mut hand);
+        }
+        let kind = hand.pop().unwrap_or(Pause);
+        let member = match kind {
+            Restart | Fill => None,
+            Stop => Some(random.usize(..CONSUMERS)),
+            _ => Some(random.usize(..MEMBERS)),
+        };
+        let length = match kind {
+            Pause => provider.lease().mul_f64(1.1 + random.f64() / 4.0),
+            Stall => provider.lease().mul_f64(0.1 + 1.2 * random.f64()),
+            _ => Duration::from_millis(random.u64(200..2000)),
+        };
+        let free_at = &mut free_at[member.unwrap_or(MEMBERS)];
+        let begins_at = at.max(*free_at);
+        *free_at = begins_at + length + Duration::from_secs(1);
+        steps.push(Step { at: begins_at, kind, member, begins: true });
+        steps.push(Step { at: begins_at + length, kind, member, begins: false });
+        at += size.gap.mul_f64(2.0 * random.f64());
+    }
+    steps.sort_by_key(|step| step.at);
+    steps
+}

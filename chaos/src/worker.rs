@@ -1,0 +1,180 @@
+//! The processes under test. They use only the public API.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use chaos_checker::workload::{self, BATCH, PRODUCERS};
+use clap::{Args, Subcommand};
+use cloudbridge::listener::{Listeners, shutdown_signal};
+use cloudbridge::prelude::*;
+use tokio::time::sleep;
+
+use crate::disk;
+use crate::journal::{Journal, now_ms};
+
+/// The exit code of a listener that could not start, as it may while the broker is away.
+pub(crate) const NOT_STARTED: i32 = 3;
+const QUEUES: [&str; 2] = ["plain", "grouped"];
+
+#[derive(Args)]
+pub(crate) struct Worker {
+    /// It has the journal, and NAME.yaml
+    folder: PathBuf,
+    name: String,
+    #[command(subcommand)]
+    role: Role,
+}
+
+#[derive(Subcommand)]
+enum Role {
+    Create,
+    /// Sends every other batch from `first`, each `each_us` after the one before it in the run
+    Produce {
+        first: u64,
+        messages: u64,
+        began_ms: u64,
+        each_us: u64,
+    },
+    Consume,
+    /// Listens to the dead-letter queues
+    Mourn,
+    Fill {
+        disk: PathBuf,
+    },
+    Free {
+        disk: PathBuf,
+    },
+}
+
+#[derive(Clone)]
+struct Pen(Arc<(Journal, String)>);
+
+impl Pen {
+    fn note(&self, event: &str, numbers: &[u64]) -> Result<()> {
+        let numbers = String::from_iter(numbers.iter().map(|number| format!(" {number}")));
+        Ok(self.0.0.note(&self.0.1, format_args!("{event}{numbers}"))?)
+    }
+}
+
+impl Worker {
+    pub(crate) async fn run(self) -> Result<()> {
+        tracing_subscriber::fmt().with_env_filter("warn").with_ansi(false).init();
+        let cloud = Cloud::builder().config_file(self.folder.join(format!("{}.yaml", self.name)));
+        let (cloud, pen) =
+            (cloud.build().await?, Pen(Arc::new((Journal::open(&self.folder)?, self.name))));
+        let work = async {
+            match self.role {
+                Role::Create => create(&cloud).await,
+                Role::Produce { first, messages, began_ms, each_us } => {
+                    let due = |first: u64| began_ms + first / BATCH * each_us / 1000;
+                    for at in (first..messages).step_by((BATCH * PRODUCERS) as usize) {
+                        sleep(Duration::from_millis(due(at).saturating_sub(now_ms()))).await;
+                        let numbers = Vec::from_iter(at..messages.min(at + BATCH));
+                        send(&cloud, &pen, numbers, at == first).await?;
+                    }
+                    Ok(())
+                }
+                Role::Consume => {
+                    let options = ListenerOptions::new().concurrency(32);
+                    let listen = |all: Listeners, queue| all.listen(queue, options.clone(), handle);
+                    serve(QUEUES.into_iter().fold(cloud.listeners().state(pen.clone()), listen))
+                        .await
+                }
+                Role::Mourn => mourn(&cloud, &pen).await,
+                Role::Fill { disk } => disk::fill(&disk),
+                Role::Free { disk } => disk::free(&disk),
+            }
+        };
+        tokio::select! {
+            ended = work => ended,
+            failed = report_vitals(&pen) => failed,
+        }
+    }
+}
+
+async fn create(cloud: &Cloud) -> Result<()> {
+    for queue in QUEUES {
+        cloud.queue(queue).create().await?;
+    }
+    Ok(())
+}
+
+/// Goes on until all are confirmed. A process's first batch may have been its predecessor's last.
+async fn send(cloud: &Cloud, pen: &Pen, mut numbers: Vec<u64>, mut is_repeat: bool) -> Result<()> {
+    let has_groups: bool = cloud.config().get("cloud.queues.grouped.ordered")?;
+    let send_to = async |queue: &str, numbers: Vec<u64>| {
+        let message = |number: &u64| {
+            let group = workload::group(*number).filter(|_| has_groups).map(|it| it.to_string());
+            group.into_iter().fold(Message::new(workload::body(*number)), Message::with_group)
+        };
+        let sent = cloud.queue(queue).send_batch(Vec::from_iter(numbers.iter().map(message))).await;
+        if let Some(error) = sent.iter().find_map(|sent| sent.as_ref().err()) {
+            println!("{error:#}");
+        }
+        Vec::from_iter(numbers.into_iter().zip(sent).filter(|(_, it)| it.is_ok()).map(|(it, _)| it))
+    };
+    while !numbers.is_empty() {
+        if is_repeat {
+            pen.note("resending", &numbers)?;
+        }
+        let (grouped, plain) = numbers.iter().partition(|it| workload::group(**it).is_some());
+        let confirmed = tokio::join!(send_to("plain", plain), send_to("grouped", grouped));
+        let confirmed = [confirmed.0, confirmed.1].concat();
+        pen.note("confirmed", &confirmed)?;
+        numbers.retain(|number| !confirmed.contains(number));
+        if !numbers.is_empty() {
+            is_repeat = true;
+            sleep(Duration::from_millis(100)).await;
+        }
+    }
+    Ok(())
+}
+
+fn number_in(body: &[u8]) -> Result<u64> {
+    let digits = body.split(|byte| *byte == b' ').next().unwrap_or_default();
+    Ok(str::from_utf8(digits)?.parse()?)
+}
+
+async fn handle(body: Bytes, delivery: Delivery, State(pen): State<Pen>) -> Result<()> {
+    let number = number_in(&body)?;
+    sleep(Duration::from_millis(number % 23)).await;
+    ensure!(!workload::is_doomed(number), "it always fails");
+    ensure!(!workload::fails_once(number) || delivery.attempt() > 1, "it fails once");
+    pen.note("handled", &[number, workload::digest(&body)])
+}
+
+async fn mourn(cloud: &Cloud, pen: &Pen) -> Result<()> {
+    let record = async |body: Bytes, State(pen): State<Pen>| {
+        pen.note("dead", &[number_in(&body).unwrap_or(u64::MAX), workload::digest(&body)])
+    };
+    let mut listeners = cloud.listeners().state(pen.clone());
+    for queue in QUEUES {
+        let options = ListenerOptions::new().concurrency(8).acknowledgement_mode(AckMode::Always);
+        listeners =
+            listeners.listen(cloud.queue(queue).dead_letters().await?.name(), options, record);
+    }
+    serve(listeners).await
+}
+
+async fn serve(listeners: Listeners) -> Result<()> {
+    let stop = shutdown_signal()?;
+    let running = listeners.start().await.unwrap_or_else(|error| {
+        println!("{error:#}");
+        std::process::exit(NOT_STARTED)
+    });
+    stop.await;
+    Ok(running.shutdown().await?)
+}
+
+async fn report_vitals(pen: &Pen) -> Result<()> {
+    loop {
+        sleep(Duration::from_secs(1)).await;
+        let status = std::fs::read_to_string("/proc/self/status")?;
+        let memory = status.lines().find_map(|line| line.strip_prefix("RssAnon:"));
+        let memory = memory.context("no RssAnon")?.trim_end_matches("kB").trim().parse()?;
+        let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks() as u64;
+        pen.note("vitals", &[memory, tasks, std::fs::read_dir("/proc/self/fd")?.count() as u64])?;
+    }
+}
