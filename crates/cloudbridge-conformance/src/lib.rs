@@ -158,22 +158,37 @@ impl Suite {
         self
     }
 
-    /// Runs the cases, several at a time. It fails only if the cloud cannot be built.
+    /// Runs the cases, several at a time. One that cannot create its queues, as under a small quota,
+    /// runs again alone. It fails only if the cloud cannot be built.
     pub async fn run(self) -> cloudbridge::Result<Report> {
         let cases = Vec::from_iter(self.cases());
         let Self { setting, left_out, stop, progress, .. } = self;
         let (cloud, setting) = (setting.builder.clone().build().await?, Arc::new(setting));
-        let runs = cases.into_iter().map(|case| async {
-            let outcome = match left_out.iter().find(|(text, _)| case.name.contains(text)) {
-                Some((_, reason)) => Outcome::Skipped(reason.clone()),
-                None if stop.is_cancelled() => Outcome::Skipped("the run was stopped".to_owned()),
-                None => run(case, Rig::new(cloud.clone(), setting.clone())).await,
-            };
-            progress(case.name, &outcome);
-            (case.name, outcome)
-        });
-        let mut outcomes: Vec<_> =
-            stream::iter(Vec::from_iter(runs)).buffer_unordered(PARALLEL_CASES).collect().await;
+        let attempt = |case: &'static Case, is_last: bool| {
+            let (rig, left_out, stop, progress) =
+                (Rig::new(cloud.clone(), setting.clone()), &left_out, &stop, &progress);
+            async move {
+                let outcome = match left_out.iter().find(|(text, _)| case.name.contains(text)) {
+                    Some((_, reason)) => Outcome::Skipped(reason.clone()),
+                    None if stop.is_cancelled() => Outcome::Skipped("the run was stopped".into()),
+                    None => run(case, &rig).await,
+                };
+                if rig.was_refused_a_queue.into_inner() && !is_last {
+                    return Err(case);
+                }
+                progress(case.name, &outcome);
+                Ok((case.name, outcome))
+            }
+        };
+        let runs = Vec::from_iter(cases.into_iter().map(|case| attempt(case, false)));
+        let ended: Vec<_> = stream::iter(runs).buffer_unordered(PARALLEL_CASES).collect().await;
+        let mut outcomes = Vec::new();
+        for end in ended {
+            match end {
+                Ok(outcome) => outcomes.push(outcome),
+                Err(case) => outcomes.extend(attempt(case, true).await),
+            }
+        }
         outcomes.sort_by_key(|(name, _)| *name);
         Ok(Report::new(outcomes))
     }
@@ -190,9 +205,9 @@ impl fmt::Debug for Suite {
     }
 }
 
-async fn run(case: &Case, rig: Rig) -> Outcome {
+async fn run(case: &Case, rig: &Rig) -> Outcome {
     let limit = rig.patience() * 4 + rig.lease() * 20;
-    let caught = AssertUnwindSafe((case.run)(&rig)).catch_unwind();
+    let caught = AssertUnwindSafe((case.run)(rig)).catch_unwind();
     let outcome = match tokio::time::timeout(limit, caught).await {
         Ok(Ok(Ok(()))) => Outcome::Passed,
         Ok(Ok(Err(error))) if error.is::<Skip>() => Outcome::Skipped(error.to_string()),

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -63,6 +64,7 @@ pub(crate) fn same<T: PartialEq + fmt::Debug>(what: &str, found: T, expected: T)
 
 pub(crate) struct Rig {
     pub(crate) cloud: Cloud,
+    pub(crate) was_refused_a_queue: AtomicBool,
     setting: Arc<Setting>,
     left_behind: Mutex<LeftBehind>,
 }
@@ -78,7 +80,7 @@ struct LeftBehind {
 
 impl Rig {
     pub(crate) fn new(cloud: Cloud, setting: Arc<Setting>) -> Self {
-        Self { cloud, setting, left_behind: Mutex::default() }
+        Self { cloud, setting, was_refused_a_queue: false.into(), left_behind: Mutex::default() }
     }
 
     pub(crate) fn lease(&self) -> Duration {
@@ -111,6 +113,7 @@ impl Rig {
         let dead_letters = queue.dead_letters().await;
         self.left_behind.lock().await.queues.extend(dead_letters.clone());
         needs(kind_of(&created) != Some(ErrorKind::Unsupported), if_unsupported)?;
+        self.was_refused_a_queue.fetch_or(created.is_err(), Ordering::Relaxed);
         created?;
         dead_letters?;
         Ok(queue)

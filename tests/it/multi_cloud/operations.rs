@@ -71,6 +71,20 @@ macro_rules! on_each {
     )*};
 }
 
+/// These cases together need more than the ten queues that OCI allows.
+#[tokio::test]
+async fn verify_passes_under_a_small_quota() {
+    let shell = Shell::configured(&json!({ "oci": account("oci") }));
+    shell.run("verify --only admin/ --lease 1s", 0).await;
+    assert_eq!(shell.run("queue list", 0).await, [Value::Null; 0]);
+}
+
+#[tokio::test]
+async fn verify_skips_the_listing_that_amqp_lacks() {
+    let shell = Shell::configured(&json!({ "rabbitmq": account("rabbitmq") }));
+    assert_eq!(shell.run("verify --only admin/", 0).await[0]["result"], "kept");
+}
+
 on_each!(aws, azure, gcp, oci, postgres, redis, rabbitmq);
 
 #[tokio::test]

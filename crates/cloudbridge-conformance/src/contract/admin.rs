@@ -20,6 +20,7 @@ async fn create_is_repeatable_and_listed(rig: &Rig) -> Result<()> {
     let driver = rig.cloud.drivers().queues().await?;
     driver.create(&QueueSpec::new(queue.name())).await?;
     same("the message, after a second create", body(&raw.take_one().await?).as_str(), "kept")?;
+    needs(kind_of(&driver.list().await) != Some(ErrorKind::Unsupported), "it cannot list queues")?;
     rig.eventually(|| async {
         ensure!(driver.list().await?.iter().any(|name| name == queue.name()), "it is not listed");
         Ok(())
