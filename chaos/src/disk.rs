@@ -44,7 +44,11 @@ impl Disk {
 
 /// Where the disk is mounted: leaves no room, not even in the log that SQLite would use again.
 pub(crate) fn fill(disk: &Path) -> Result<()> {
-    Connection::open(disk.join("q.db"))?.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
+    let database = Connection::open(disk.join("q.db"))?;
+    if let Err(error) = database.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)") {
+        println!("the log keeps its room, since another fault has it locked: {error}");
+    }
+    drop(database);
     let (mut filler, block) = (File::create(disk.join("filler"))?, vec![0; 1 << 20]);
     loop {
         match filler.write_all(&block) {

@@ -151,21 +151,23 @@ async fn mourn(cloud: &Cloud, pen: &Pen) -> Result<()> {
     };
     let mut listeners = cloud.listeners().state(pen.clone());
     for queue in QUEUES {
+        let letters = cloud.queue(queue).dead_letters().await.unwrap_or_else(|e| give_up(&e));
         let options = ListenerOptions::new().concurrency(8).acknowledgement_mode(AckMode::Always);
-        listeners =
-            listeners.listen(cloud.queue(queue).dead_letters().await?.name(), options, record);
+        listeners = listeners.listen(letters.name(), options, record);
     }
     serve(listeners).await
 }
 
 async fn serve(listeners: Listeners) -> Result<()> {
     let stop = shutdown_signal()?;
-    let running = listeners.start().await.unwrap_or_else(|error| {
-        println!("{error:#}");
-        std::process::exit(NOT_STARTED)
-    });
+    let running = listeners.start().await.unwrap_or_else(|error| give_up(&error));
     stop.await;
     Ok(running.shutdown().await?)
+}
+
+fn give_up(error: &cloudbridge::Error) -> ! {
+    println!("{error:#}");
+    std::process::exit(NOT_STARTED)
 }
 
 async fn report_vitals(pen: &Pen) -> Result<()> {
