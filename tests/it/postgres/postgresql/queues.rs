@@ -1,4 +1,4 @@
-use cloudbridge::driver::queue::{QueueSpec, Receive};
+use cloudbridge::driver::queue::{Action, QueueSpec, Receive, Settlement, SubscribeOptions};
 use cloudbridge::postgres::PostgresProvider;
 use cloudbridge::postgres::sqlx;
 use cloudbridge::postgres::sqlx::postgres::PgPoolOptions;
@@ -137,4 +137,19 @@ async fn a_backlog_does_not_hide_a_message_whose_commit_came_late() {
         }
     }
     panic!("it waits behind the backlog");
+}
+
+#[tokio::test]
+async fn an_old_receipt_cannot_remove_a_message_that_was_delivered_again() {
+    let cloud = Postgres::empty().await.cloud().await;
+    send(&cloud, "q", ["x"]).await;
+    let queue = cloud.drivers().queues().await.unwrap().open(&QueueSpec::new("q")).await.unwrap();
+    let reader = queue.subscribe(&SubscribeOptions::new(Some(millis(1)))).await.unwrap();
+    let next = async || reader.receive(Receive::new(1, secs(60))).await.unwrap().remove(0).receipt;
+    let ack = async |receipt| {
+        let results = reader.settle(vec![Settlement::new(receipt, Action::Ack)]).await;
+        results.unwrap().remove(0).map_err(|error| error.kind())
+    };
+    let (old, new) = (next().await, next().await);
+    assert_eq!((ack(old).await, ack(new).await), (Err(ErrorKind::LeaseLost), Ok(None)));
 }
