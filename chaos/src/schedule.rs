@@ -26,7 +26,8 @@ pub(crate) struct Step {
     pub(crate) begins: bool,
 }
 
-/// No two faults strike the same process at once, and each kind comes once before any comes again.
+/// No two faults strike the same process at once. Kinds are dealt in shuffled hands, the first of
+/// which holds every kind.
 pub(crate) fn plan(provider: Provider, size: Size, has_disk: bool) -> Vec<Step> {
     use Kind::{Cut, Fill, Kill, Pause, Restart, Stall, Stop};
     let is_possible = |kind: &Kind| match kind {

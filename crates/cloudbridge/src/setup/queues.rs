@@ -5,7 +5,7 @@ use std::iter::successors;
 use humantime::format_duration;
 
 use super::finding::change;
-use super::resources::{Prospect, keeps_dead_letters};
+use super::resources::{Prospect, needs_no_dead_letter_queue};
 use super::{Finding, Reach};
 use crate::listener::review;
 use crate::queue::DeadLetterRoute;
@@ -34,7 +34,7 @@ async fn examine(queue: &QueueClient, section: &str, findings: &mut Vec<Finding>
         }
         Ok(_) => {}
     }
-    if queue.endpoint.settings.dead_letter.is_none() && keeps_dead_letters(queue) {
+    if needs_no_dead_letter_queue(queue) {
         if !queue.endpoint.creates().await? {
             let note = "it keeps dead letters, so its own dead-letter queue was not checked; to \
                         listen to it, make that with `cloudbridge queue create QUEUE`";

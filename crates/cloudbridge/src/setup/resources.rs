@@ -66,7 +66,7 @@ impl QueueClient {
         let Prospect { exists, capabilities, .. } =
             Prospect::of(self).await.map_err(self.endpoint.failed_to("find"))?;
         let mut all = vec![Resource { place: Place::Queue(self.clone()), exists }];
-        if self.endpoint.settings.dead_letter.is_none() && keeps_dead_letters(self) {
+        if needs_no_dead_letter_queue(self) {
             return Ok(all);
         }
         let route = self.find_route(None, &capabilities).await;
@@ -159,8 +159,11 @@ impl Prospect {
     }
 }
 
-/// Whether it is configured as the dead-letter queue of another, and so needs none by default.
-pub(super) fn keeps_dead_letters(queue: &QueueClient) -> bool {
+/// Whether it is configured as the dead-letter queue of another, and names none of its own.
+pub(super) fn needs_no_dead_letter_queue(queue: &QueueClient) -> bool {
+    if queue.endpoint.settings.dead_letter.is_some() {
+        return false;
+    }
     let settings = &queue.cloud.config().settings;
     let of_queues = settings.queues.values().map(|it| &it.dead_letter);
     let mut all = of_queues.chain(settings.streams.values().map(|it| &it.dead_letter)).flatten();

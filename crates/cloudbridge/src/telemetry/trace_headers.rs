@@ -3,8 +3,9 @@
 use cloudbridge_core::Capabilities;
 
 use crate::Message;
+use crate::babel::envelope::TraceContext;
 
-pub(super) const PARENT: &str = "traceparent";
+pub(super) const PARENT: &str = TraceContext::HEADER;
 pub(super) const STATE: &str = "tracestate";
 
 #[derive(Clone, Debug)]
