@@ -110,9 +110,10 @@ impl<'a> Admin<'a> {
         }
     }
 
-    /// OCI takes a moment more, but from now on the queue counts as gone.
+    /// Waits for the end, because until then the queue counts against the quota.
     pub(super) async fn delete(&self, id: &str) -> Result<()> {
-        self.api.patiently(&Call::new(Method::DELETE, self.url_of(id))).await.map(drop)
+        let call = Call::new(Method::DELETE, self.url_of(id));
+        work::finish(self.api, &self.base, &self.api.patiently(&call).await?).await
     }
 
     /// Waits for the end, because a purge may also take what is sent while it runs.
