@@ -73,7 +73,8 @@ impl Step {
         match action {
             Action::Fill => {
                 stream.create_with(CreateOptions::new().shards(SHARDS)).await?;
-                let records = (0..count).map(|id| (id.to_string(), workload::body(id)));
+                let records =
+                    (0..count).map(|id| (id.to_string(), workload::body(id, workload::BYTES)));
                 Ok(stream.put_batch(records).await.into_iter().try_for_each(|put| put.map(drop))?)
             }
             Action::Loop => measure(count, read_by_hand(kinesis, count)).await,

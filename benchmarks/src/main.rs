@@ -1,16 +1,15 @@
 //! Times the whole engine beside hand-written loops. `docs/performance.md` has the method.
 
-mod brokers;
-mod engine;
 mod envelope;
+#[cfg(feature = "kinesis")]
 mod kinesis;
 mod meter;
+#[cfg(feature = "objects")]
 mod objects;
 mod outbox;
+mod queues;
 mod runner;
 mod sample;
-mod sqlite;
-mod sqs;
 mod workload;
 
 use anyhow::Result;
@@ -28,53 +27,49 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Drains a backlog from SQLite
-    Sqlite,
-    /// Sends to fauxqs and drains it; run it under `testbed/run with fauxqs --`
-    Sqs,
-    /// Drains backlogs from a server; run it under `testbed/run with BROKER --`
-    Broker { broker: brokers::Broker },
+    /// Compares queues with hand-written loops and with other libraries
+    Queues(queues::Selection),
     #[command(hide = true)]
-    BrokerStep(brokers::Step),
-    /// Encodes and decodes envelopes; it needs `testbed/run install babelqueue_sdk`
+    QueuesStep { job: String },
+    /// Encodes and decodes envelopes
     Envelope,
     #[command(hide = true)]
     EnvelopeStep(envelope::Step),
-    /// Reads a stream as a group; run it under `testbed/run with kinesalite ministack --`
+    /// Reads a stream as a group
+    #[cfg(feature = "kinesis")]
     Kinesis,
     #[command(hide = true)]
+    #[cfg(feature = "kinesis")]
     KinesisStep(kinesis::Step),
-    /// Moves a large object; run it under `testbed/run with seaweedfs boto3 --`
+    /// Moves a large object
+    #[cfg(feature = "objects")]
     Objects,
     #[command(hide = true)]
+    #[cfg(feature = "objects")]
     ObjectsStep(objects::Step),
-    /// Relays an outbox; run it under `testbed/run with fauxqs postgresql --`
+    /// Relays an outbox
     Outbox,
     #[command(hide = true)]
     OutboxStep(outbox::Step),
-    #[command(hide = true)]
-    SqsStep(sqs::Step),
-    #[command(subcommand, hide = true)]
-    SqliteStep(sqlite::Step),
 }
 
 #[tokio::main(worker_threads = 2)]
 async fn main() -> Result<()> {
     let Cli { command, runner } = Cli::parse();
     match command {
-        Command::Sqlite => sqlite::compare(&runner),
-        Command::Sqs => sqs::compare(&runner),
-        Command::Broker { broker } => brokers::compare(&runner, broker),
-        Command::BrokerStep(step) => step.run().await,
+        Command::Queues(selection) => selection.compare(&runner),
+        Command::QueuesStep { job } => serde_json::from_str::<queues::Job>(&job)?.run().await,
         Command::Envelope => envelope::compare(&runner),
         Command::EnvelopeStep(step) => step.run().await,
+        #[cfg(feature = "kinesis")]
         Command::Kinesis => kinesis::compare(&runner),
+        #[cfg(feature = "kinesis")]
         Command::KinesisStep(step) => step.run().await,
+        #[cfg(feature = "objects")]
         Command::Objects => objects::compare(&runner),
+        #[cfg(feature = "objects")]
         Command::ObjectsStep(step) => step.run().await,
         Command::Outbox => outbox::compare(&runner),
         Command::OutboxStep(step) => step.run().await,
-        Command::SqsStep(step) => step.run().await,
-        Command::SqliteStep(step) => step.run().await,
     }
 }

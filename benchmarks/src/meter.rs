@@ -10,17 +10,8 @@ use aws_smithy_runtime_api::client::http::{
 use aws_smithy_runtime_api::client::orchestrator::HttpRequest;
 use aws_smithy_runtime_api::client::runtime_components::RuntimeComponents;
 
-static STARTED: AtomicU64 = AtomicU64::new(0);
-static ENDED: AtomicU64 = AtomicU64::new(0);
-
-/// All that this process has made.
-pub fn requests() -> u64 {
-    STARTED.load(Relaxed)
-}
-
-pub fn open_requests() -> u64 {
-    STARTED.load(Relaxed).saturating_sub(ENDED.load(Relaxed))
-}
+pub static STARTED: AtomicU64 = AtomicU64::new(0);
+pub static ENDED: AtomicU64 = AtomicU64::new(0);
 
 #[derive(Debug)]
 pub struct Metered<T> {

@@ -10,9 +10,9 @@ use cloudbridge::prelude::*;
 use cloudbridge::sqlite::SqliteConnection;
 use tokio::task::JoinSet;
 
+use crate::queues::FAUXQS;
 use crate::runner::{Bound, Runner, Subject, step};
 use crate::sample::{Sample, measure};
-use crate::sqs::FAUXQS;
 
 /// As `testbed/servers.toml` declares it.
 const POSTGRES: &str = "postgres://postgres@127.0.0.1:24610/postgres";

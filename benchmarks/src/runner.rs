@@ -1,7 +1,9 @@
 //! Runs subjects in turn, each time in a fresh process, and holds their medians to targets.
 
+use std::fmt::Display;
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
@@ -13,7 +15,7 @@ pub struct Runner {
     /// How often each subject runs
     #[arg(long, global = true, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
-    /// Divides every backlog. Targets are then shown but not enforced
+    /// Divides every backlog and time. Targets are then shown but not enforced
     #[arg(long, global = true, default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..))]
     shrink: u64,
 }
@@ -35,9 +37,18 @@ impl Runner {
         count / self.shrink
     }
 
+    pub fn shrunk_time(&self, time: Duration) -> Duration {
+        time.div_f64(self.shrink as f64)
+    }
+
     /// Prints a table, and returns each subject's medians.
     pub fn medians<const N: usize>(&self, subjects: [Subject<'_>; N]) -> Result<[Sample; N]> {
-        let mut samples = [const { Vec::new() }; N];
+        let medians = self.medians_of(&subjects)?;
+        Ok(std::array::from_fn(|at| medians[at]))
+    }
+
+    pub fn medians_of(&self, subjects: &[Subject<'_>]) -> Result<Vec<Sample>> {
+        let mut samples = vec![Vec::new(); subjects.len()];
         for _ in 0..self.rounds {
             for (subject, samples) in subjects.iter().zip(&mut samples) {
                 let sample = (subject.run)(self.shrunk(subject.count))?;
@@ -45,31 +56,15 @@ impl Runner {
                 samples.push(sample);
             }
         }
-
         println!(
             "| Subject | Messages a second (least to most) | CPU µs each | Peak MB | Requests each |"
         );
         println!("| --- | --- | --- | --- | --- |");
-        Ok(std::array::from_fn(|at| {
-            let sorted = |field: fn(&Sample) -> f64| {
-                let mut values: Vec<f64> = samples[at].iter().map(field).collect();
-                values.sort_by(f64::total_cmp);
-                [values[0], values[values.len() / 2], values[values.len() - 1]]
-            };
-            let [least, rate, most] = sorted(|sample| sample.rate);
-            let [_, cpu_micros, _] = sorted(|sample| sample.cpu_micros);
-            let [_, _, peak_megabytes] = sorted(|sample| sample.peak_megabytes);
-            let [_, requests, _] = sorted(|sample| sample.requests);
-            println!(
-                "| {} | {rate:.0} ({least:.0} to {most:.0}) | {cpu_micros:.1} | {peak_megabytes:.0} | {requests:.3} |",
-                subjects[at].name
-            );
-            Sample { rate, cpu_micros, peak_megabytes, requests }
-        }))
+        Ok(subjects.iter().zip(samples).map(|(subject, all)| row(subject.name, &all)).collect())
     }
 
     /// Prints each figure beside its target, and fails if any is missed.
-    pub fn judge(&self, targets: &[(&str, f64, Bound)]) -> Result<()> {
+    pub fn judge(&self, targets: &[(impl Display, f64, Bound)]) -> Result<()> {
         let mut all_met = true;
         println!();
         for (name, figure, bound) in targets {
@@ -85,11 +80,32 @@ impl Runner {
     }
 }
 
+/// Prints a subject's row of the table, and returns its medians.
+fn row(name: &str, samples: &[Sample]) -> Sample {
+    let sorted = |field: fn(&Sample) -> f64| {
+        let mut values: Vec<f64> = samples.iter().map(field).collect();
+        values.sort_by(f64::total_cmp);
+        [values[0], values[values.len() / 2], values[values.len() - 1]]
+    };
+    let [least, rate, most] = sorted(|sample| sample.rate);
+    let [_, cpu_micros, _] = sorted(|sample| sample.cpu_micros);
+    let [_, _, peak_megabytes] = sorted(|sample| sample.peak_megabytes);
+    let [_, requests, _] = sorted(|sample| sample.requests);
+    println!(
+        "| {name} | {rate:.0} ({least:.0} to {most:.0}) | {cpu_micros:.1} | {peak_megabytes:.0} | {requests:.3} |"
+    );
+    Sample { rate, cpu_micros, peak_megabytes, requests }
+}
+
 /// Runs this program again, and returns what it printed.
 pub fn step(arguments: &[&str]) -> Result<Vec<u8>> {
-    let mut command = Command::new(std::env::current_exe()?);
-    let output = command.args(arguments).stderr(Stdio::inherit()).output()?;
-    ensure!(output.status.success(), "the step {arguments:?} failed");
+    output_of(Command::new(std::env::current_exe()?).args(arguments))
+}
+
+pub fn output_of(command: &mut Command) -> Result<Vec<u8>> {
+    let output = command.stderr(Stdio::inherit()).output();
+    let output = output.with_context(|| format!("cannot start {command:?}"))?;
+    ensure!(output.status.success(), "{command:?} failed");
     Ok(output.stdout)
 }
 
@@ -97,9 +113,6 @@ pub fn step(arguments: &[&str]) -> Result<Vec<u8>> {
 pub fn python(entry: &str, script: &str, arguments: &[&str]) -> Result<Sample> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR"));
     let mut command = Command::new(folder.join(format!("../.testbed/{entry}/bin/python")));
-    command.arg("-B").arg(folder.join(script)).args(arguments).stderr(Stdio::inherit());
-    let advice = || format!("cannot start {script}; run `testbed/run install {entry}`");
-    let output = command.output().with_context(advice)?;
-    ensure!(output.status.success(), "{script} failed");
-    Ok(serde_json::from_slice(&output.stdout)?)
+    let output = output_of(command.arg("-B").arg(folder.join(script)).args(arguments));
+    Ok(serde_json::from_slice(&output.context(format!("it needs `testbed/run install {entry}`"))?)?)
 }

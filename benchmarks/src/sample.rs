@@ -1,5 +1,6 @@
 //! What one process measures of itself.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use anyhow::Result;
@@ -26,7 +27,8 @@ pub async fn measure(count: u64, work: impl Future<Output = Result<()>>) -> Resu
     let ((cpu_before, _), began) = (usage()?, Instant::now());
     work.await?;
     let (rate, (cpu, peak_megabytes)) = (count as f64 / began.elapsed().as_secs_f64(), usage()?);
-    let (cpu_micros, requests) = ((cpu - cpu_before) / count as f64, meter::requests() as f64);
+    let (cpu_micros, requests) =
+        ((cpu - cpu_before) / count as f64, meter::STARTED.load(Relaxed) as f64);
     let sample = Sample { rate, cpu_micros, peak_megabytes, requests: requests / count as f64 };
     println!("{}", serde_json::to_string(&sample)?);
     Ok(())

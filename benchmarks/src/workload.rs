@@ -1,19 +1,19 @@
 //! What every subject drains: JSON messages of 256 bytes, which its handler only decodes.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 pub const CONCURRENCY: usize = 64;
+pub const BYTES: usize = 256;
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize, Serialize)]
 pub struct Order {
     pub id: u64,
-    #[expect(dead_code, reason = "decoding it is the work")]
     note: String,
 }
 
-pub fn body(id: u64) -> String {
+pub fn body(id: u64, bytes: usize) -> String {
     let start = format!(r#"{{"id":{id},"note":""#);
-    format!("{start:x<254}\"}}")
+    [&start, &"x".repeat(bytes - 2 - start.len()), "\"}"].concat()
 }
 
 /// Fails unless `sum` is that of the ids below `count`, so that a loss or a repeat spoils the run.

@@ -92,13 +92,13 @@ impl Member {
         Ok(pid.map_or(Ok(()), |pid| kill_process(pid, signal))?)
     }
 
-    /// After a signal that ends it.
-    pub(crate) async fn reap(&mut self) -> Result<()> {
-        if let Some(mut child) = self.child.take() {
-            let ended = tokio::time::timeout(STOPPING, child.wait()).await;
-            ended.with_context(|| format!("{} does not stop", self.name))??;
-        }
+    /// After a signal that ends it. False if it reported a failure.
+    pub(crate) async fn reap(&mut self) -> Result<bool> {
         self.is_held = false;
-        Ok(())
+        let Some(mut child) = self.child.take() else { return Ok(true) };
+        let ended = tokio::time::timeout(STOPPING, child.wait()).await;
+        let status = ended.with_context(|| format!("{} does not stop", self.name))??;
+        // One that is still starting has no handler for the signal yet.
+        Ok(matches!(status.code(), None | Some(0 | NOT_STARTED)))
     }
 }

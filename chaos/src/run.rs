@@ -132,7 +132,7 @@ impl Run {
             member.signal(Signal::TERM)?;
         }
         for member in &mut self.crew {
-            member.reap().await?;
+            ensure!(member.reap().await?, "{} did not stop cleanly", member.name);
         }
         self.read_journal()
     }
@@ -218,7 +218,8 @@ async fn afflict(member: &mut Member, kind: Kind, begins: bool) -> Result<()> {
             member.is_held = true;
             member.signal(if kind == Kind::Kill { Signal::KILL } else { Signal::TERM })?;
         }
-        (Kind::Kill | Kind::Stop, false) => member.reap().await?,
+        // Under another fault, a stop may rightly report messages that it could not settle.
+        (Kind::Kill | Kind::Stop, false) => member.reap().await.map(drop)?,
         (Kind::Pause, _) => member.signal(if begins { Signal::STOP } else { Signal::CONT })?,
         (Kind::Cut, true) => member.proxy.set(Link::Cut),
         (Kind::Stall, true) => member.proxy.set(Link::Stalled),

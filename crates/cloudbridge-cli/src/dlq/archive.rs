@@ -12,6 +12,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tempfile::NamedTempFile;
 use tokio::io::{AsyncWriteExt, BufWriter};
+use tokio::task::spawn_blocking;
 
 use super::{Found, Letter};
 use crate::lines::{self, LineFile};
@@ -53,7 +54,8 @@ pub(super) async fn export(
 
 /// The file appears only once it is complete and on the disk, and only its owner may read it.
 async fn write_whole(mut found: Found<'_>, path: &Path) -> Result<u64> {
-    let (draft, name) = NamedTempFile::new_in(path.with_file_name("."))?.into_parts();
+    let (folder, path) = (path.with_file_name("."), path.to_owned());
+    let (draft, name) = spawn_blocking(|| NamedTempFile::new_in(folder)).await??.into_parts();
     let (mut file, bar) =
         (BufWriter::new(tokio::fs::File::from(draft)), progress("writing", None)?);
     let mut count = 0;
@@ -64,7 +66,7 @@ async fn write_whole(mut found: Found<'_>, path: &Path) -> Result<u64> {
     }
     file.flush().await?;
     file.get_ref().sync_all().await?;
-    name.persist_noclobber(path)?;
+    spawn_blocking(|| name.persist_noclobber(path)).await??;
     Ok(count)
 }
 

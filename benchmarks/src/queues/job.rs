@@ -1,0 +1,112 @@
+//! What one process does, and how the runner has it done on an empty broker.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::engine::{self, Backlog, Setup};
+use super::limit::{self, Loop};
+use super::{Provider, steady};
+use crate::runner::step;
+use crate::sample::{Sample, measure};
+
+/// An empty broker.
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Site {
+    pub provider: Provider,
+    /// A URL, or SQLite's file.
+    pub address: String,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Job {
+    site: Site,
+    task: Task,
+}
+
+#[derive(Clone, Copy, Deserialize, Serialize)]
+pub enum Task {
+    Clear,
+    FillByHand { count: u64 },
+    DrainByHand { count: u64, how: Loop },
+    Fill(Backlog),
+    Drain(Backlog, Setup),
+    SendSingly { count: u64 },
+    Steady { time: Duration, has_failures: bool },
+    Latency { time: Duration, rate: f64 },
+    IdleListeners { count: u64, time: Duration },
+    IdlePolls,
+}
+
+impl Site {
+    pub fn with<T>(provider: Provider, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        // Not the system's temporary folder, which may be in memory, where a sync costs nothing.
+        let folder = tempfile::tempdir_in(".")?;
+        let file = || folder.path().join("q.db").display().to_string();
+        let site = Self { provider, address: provider.url().map_or_else(file, str::to_owned) };
+        site.run(Task::Clear)?;
+        work(&site)
+    }
+
+    pub fn run(&self, task: Task) -> Result<Vec<u8>> {
+        step(&["queues-step", &serde_json::to_string(&Job { site: self.clone(), task })?])
+    }
+
+    pub fn ask<T: DeserializeOwned>(&self, task: Task) -> Result<T> {
+        Ok(serde_json::from_slice(&self.run(task)?)?)
+    }
+}
+
+pub fn once<T: DeserializeOwned>(provider: Provider, task: Task) -> Result<T> {
+    Site::with(provider, |site| site.ask(task))
+}
+
+pub fn fill_and_drain(provider: Provider, backlog: Backlog, setup: Setup) -> Result<Sample> {
+    Site::with(provider, |site| {
+        if provider != Provider::Memory {
+            site.run(Task::Fill(backlog))?;
+        }
+        site.ask(Task::Drain(backlog, setup))
+    })
+}
+
+impl Job {
+    pub async fn run(self) -> Result<()> {
+        let Self { site, task } = self;
+        let cloud = || engine::connect(&site, Setup::default());
+        match task {
+            Task::Clear => limit::clear(&site).await,
+            Task::FillByHand { count } => measure(count, limit::fill(&site, count)).await,
+            Task::DrainByHand { count, how } => limit::drain(&site, count, how).await,
+            Task::Fill(backlog) => {
+                engine::fill(&cloud().await?, backlog).await?;
+                limit::rest(&site).await
+            }
+            Task::Drain(backlog, setup) => {
+                let cloud = engine::connect(&site, setup).await?;
+                if site.provider == Provider::Memory {
+                    engine::fill(&cloud, backlog).await?;
+                }
+                measure(backlog.count, engine::drain(&cloud, backlog, setup.options())).await
+            }
+            Task::SendSingly { count } => {
+                measure(count, engine::send_singly(&cloud().await?, count)).await
+            }
+            Task::Steady { time, has_failures } => {
+                steady::healthy_rate(&cloud().await?, time, has_failures).await
+            }
+            Task::Latency { time, rate } => {
+                let sender = cloud().await?;
+                let is_embedded = site.provider.url().is_none();
+                let listener = if is_embedded { sender.clone() } else { cloud().await? };
+                steady::latency(&sender, &listener, time, rate).await
+            }
+            Task::IdleListeners { count, time } => {
+                steady::idle_listeners(&cloud().await?, count, time).await
+            }
+            Task::IdlePolls => steady::idle_polls(&cloud().await?).await,
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! The engine beside itself, and its sends beside the loops'.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::engine::{Backlog, Setup};
+use super::job::{Task, fill_and_drain, once};
+use super::{BACKLOG, Provider, Target};
+use crate::runner::Bound::{AtLeast, AtMost};
+use crate::runner::{Runner, Subject};
+use crate::sample::Sample;
+use crate::workload::BYTES;
+
+/// Slow enough for each acknowledgement to have left before the next send.
+const IDLE_RATE: f64 = 30.0;
+
+fn subject<'a>(name: &'a str, run: &'a dyn Fn(u64) -> Result<Sample>) -> Subject<'a> {
+    Subject { name, count: BACKLOG, run }
+}
+
+pub fn sends(runner: &Runner, provider: Provider) -> Result<Vec<Target>> {
+    if provider == Provider::Memory {
+        return Ok(Vec::new());
+    }
+    let [batched, single] = runner.medians([
+        subject("A loop that sends batches", &|count| once(provider, Task::FillByHand { count })),
+        subject("Single sends from 64 tasks", &|count| once(provider, Task::SendSingly { count })),
+    ])?;
+    let share = single.rate / batched.rate;
+    Ok(match provider {
+        Provider::Rabbitmq => Vec::new(),
+        Provider::Sqs => vec![("requests for each send".into(), single.requests, AtMost(0.12))],
+        _ => vec![("single sends, of the loop's batches".into(), share, AtLeast(0.5))],
+    })
+}
+
+pub fn growth(runner: &Runner, provider: Provider) -> Result<Vec<Target>> {
+    if provider == Provider::Sqs {
+        return distant_sqs(runner);
+    }
+    let drain = |change: fn(Backlog) -> Backlog| {
+        move |count| fill_and_drain(provider, change(Backlog::of(count)), Setup::default())
+    };
+    let metered = |count| {
+        fill_and_drain(provider, Backlog::of(count), Setup { has_metrics: true, ..<_>::default() })
+    };
+    let [usual, _, deep, large, delayed, ordered, spread] = runner.medians([
+        subject("CloudBridge", &drain(|it| it)),
+        subject("With metrics", &metered),
+        Subject { count: 10 * BACKLOG, ..subject("Ten times the backlog", &drain(|it| it)) },
+        subject("Ten times the body", &drain(|it| Backlog { bytes: 10 * BYTES, ..it })),
+        subject("Beside a million delayed", &drain(|it| Backlog { delayed: 10 * it.count, ..it })),
+        subject("In 1,000 groups", &drain(|it| Backlog { groups: 1000, ..it })),
+        subject("In 10,000 groups", &drain(|it| Backlog { groups: 10_000, ..it })),
+    ])?;
+    let mut targets = vec![
+        ("1,000 groups, of unordered".into(), ordered.rate / usual.rate, AtLeast(0.6)),
+        ("ten times the groups, of 1,000".into(), spread.rate / ordered.rate, AtLeast(0.8)),
+        ("ten times the backlog, of the rate".into(), deep.rate / usual.rate, AtLeast(0.8)),
+        ("ten times the body, of the rate".into(), large.rate / usual.rate, AtLeast(0.1)),
+        ("beside a million delayed, of the rate".into(), delayed.rate / usual.rate, AtLeast(0.8)),
+    ];
+    // In memory, the process holds the backlog.
+    if provider != Provider::Memory {
+        let peaks = [deep, large, spread].map(|sample| sample.peak_megabytes);
+        targets.push(("peak MB".into(), peaks.into_iter().fold(0.0, f64::max), AtMost(64.0)));
+    }
+    // RabbitMQ cannot deliver past the messages of a blocked group.
+    if provider != Provider::Rabbitmq {
+        println!();
+        let run = drain(|it| Backlog { groups: 1000, blocked: it.count, ..it });
+        let [blocked] = runner.medians([subject("1,000 groups beside a blocked one", &run)])?;
+        let share = blocked.rate / ordered.rate;
+        targets.push(("beside a blocked group, of the rate".into(), share, AtLeast(0.8)));
+    }
+    Ok(targets)
+}
+
+/// The emulator's own growth would hide ours, so SQS gets the load that a real one brings.
+fn distant_sqs(runner: &Runner) -> Result<Vec<Target>> {
+    let setup = Setup { added_latency: Duration::from_millis(50), ..<_>::default() };
+    let run = |count| fill_and_drain(Provider::Sqs, Backlog::of(count), setup);
+    let name = "50 ms added to each request";
+    let [distant] = runner.medians([Subject { name, count: BACKLOG / 10, run: &run }])?;
+    Ok(vec![("messages a second at 50 ms".into(), distant.rate, AtLeast(1000.0))])
+}
+
+pub fn steady(runner: &Runner, provider: Provider) -> Result<Vec<Target>> {
+    let time = runner.shrunk_time(Duration::from_secs(30));
+    let rate = |has_failures| once::<f64>(provider, Task::Steady { time, has_failures });
+    let (undisturbed, disturbed) = (rate(false)?, rate(true)?);
+    println!("Sent and handled, a second: {undisturbed:.0}; with a tenth failing: {disturbed:.0}");
+
+    let latency = |rate| once::<[f64; 2]>(provider, Task::Latency { time: time / 3, rate });
+    let (idle, loaded) = (latency(IDLE_RATE)?, latency(undisturbed / 2.0)?);
+    println!("Latency in ms (median, 99th percentile): idle {idle:.2?}, at half load {loaded:.2?}");
+    Ok(vec![
+        ("with a tenth failing, of the rate".into(), disturbed / undisturbed, AtLeast(0.7)),
+        ("median ms to an idle listener".into(), idle[0], AtMost(10.0)),
+    ])
+}
+
+pub fn idle(runner: &Runner, provider: Provider) -> Result<Vec<Target>> {
+    Ok(match provider {
+        Provider::Sqlite => {
+            let (count, time) = (runner.shrunk(1000), runner.shrunk_time(Duration::from_secs(30)));
+            let idle: Sample = once(provider, Task::IdleListeners { count, time })?;
+            println!("Peak MB of {count} idle listeners: {:.0}", idle.peak_megabytes);
+            let percent = idle.cpu_micros * idle.rate / 1e4;
+            vec![("1,000 idle listeners, % of a core".into(), percent, AtMost(5.0))]
+        }
+        Provider::Sqs => {
+            vec![("polls held once idle".into(), once(provider, Task::IdlePolls)?, AtMost(1.0))]
+        }
+        _ => Vec::new(),
+    })
+}
