@@ -48,7 +48,6 @@ async fn the_defaults_are_those_of_the_java_library() {
         ("messaging.idleBackoffMs", "1000"),
         ("messaging.listener.defaultConcurrency", "1"),
         ("messaging.listener.workerThreads", "4"),
-        ("messaging.listener.queueCapacity", "100"),
         ("messaging.retry.maxAttempts", "3"),
         ("messaging.retry.backoffMs", "2000"),
         ("storage.tableName", "cloud_bridge_kv"),

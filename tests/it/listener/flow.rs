@@ -102,6 +102,28 @@ async fn the_buffer_stops_at_its_capacity_and_at_its_bytes() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_unset_capacity_is_100_and_grows_only_with_a_quick_flow() {
+    for (broker, options, takes, peaks) in [
+        (Broker::Full, options(), millis(100), 164..=164),
+        (Broker::Full, options(), millis(4), 700..=1100),
+        (Broker::Full, options(), millis(1), 2000..=2064),
+        (Broker::Full, options().queue_capacity(100), millis(1), 164..=164),
+        (Broker::Narrow, options(), millis(1), 155..=164),
+    ] {
+        let ((cloud, _), log, mut peak) = (spied(broker).await, Log::new(), 0);
+        let count = (20_000 / takes.as_millis()) as usize + 500;
+        send(&cloud, "q", numbers(count)).await;
+        let running = listen(&cloud, "q", options.concurrency(64), log.taking(takes)).await;
+        while log.len() < count {
+            sleep(millis(1)).await;
+            let health = running.health().remove(0);
+            peak = peak.max(health.running + health.buffered);
+        }
+        assert!(peaks.contains(&peak), "held {peak} with handlers of {takes:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn auto_polls_once_when_idle_and_in_parallel_under_load() {
     let ((cloud, spy), log) = (spied(Broker::Narrow).await, Log::new());
     spy.add_latency(millis(20));

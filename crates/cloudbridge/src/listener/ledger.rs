@@ -239,8 +239,15 @@ impl Ledger {
     }
 
     pub(super) fn write<T>(&self, write: impl FnOnce(&mut Book) -> T) -> T {
-        let result = write(&mut lock(&self.book));
-        self.changed.notify_waiters();
+        self.write_and_tell(|book| (write(book), true))
+    }
+
+    /// `write` also returns whether anyone could be waiting for its change.
+    pub(super) fn write_and_tell<T>(&self, write: impl FnOnce(&mut Book) -> (T, bool)) -> T {
+        let (result, is_news) = write(&mut lock(&self.book));
+        if is_news {
+            self.changed.notify_waiters();
+        }
         result
     }
 

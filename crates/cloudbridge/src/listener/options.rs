@@ -87,7 +87,8 @@ impl ListenerOptions {
         max_messages_per_poll: usize,
         /// The longest wait for room for a full batch. Default 10 s.
         max_delay_between_polls: Duration,
-        /// The most messages that wait for a handler slot. Default 100.
+        /// The most messages that wait for a handler slot. By default 100, or as many as the
+        /// listener has lately got through in 50 ms, up to two full polls.
         queue_capacity: usize,
         /// Receiving pauses while this many messages wait in the process for a retry, for a manual
         /// acknowledgement or for their turn in a group. Default 1,000.

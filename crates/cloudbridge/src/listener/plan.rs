@@ -43,7 +43,7 @@ pub(super) struct IntakePlan {
     /// `maxConcurrentMessages`. Without it the buffer adapts.
     pub(super) fixed_limit: Option<usize>,
     pub(super) per_poll: Option<usize>,
-    pub(super) queue_capacity: usize,
+    pub(super) queue_capacity: Option<usize>,
     pub(super) max_waiting: usize,
     pub(super) max_bytes: usize,
     pub(super) max_delay_between_polls: Duration,
@@ -182,7 +182,7 @@ impl IntakePlan {
             batch: per_poll.filter(|_| needs.batches),
             fixed_limit,
             per_poll,
-            queue_capacity: settings.queue_capacity.unwrap_or_default(),
+            queue_capacity: settings.queue_capacity,
             max_waiting: settings.max_waiting_messages.unwrap_or_default(),
             max_bytes: settings.max_buffered_bytes.unwrap_or_default(),
             max_delay_between_polls: time(settings.max_delay_between_polls),

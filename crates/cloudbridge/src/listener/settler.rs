@@ -178,6 +178,10 @@ struct Calls {
 impl Carrier for Calls {
     type Item = Errand;
 
+    fn is_worth_a_call(&self, waiting: usize) -> bool {
+        waiting >= self.broker.plan.limits().max_settle_batch
+    }
+
     fn take(&self, waiting: &mut VecDeque<Errand>) -> Vec<Errand> {
         Errand::take(waiting, &self.broker.plan)
     }

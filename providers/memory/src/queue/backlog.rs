@@ -94,14 +94,13 @@ impl Backlog {
 
     fn lease(&mut self, chosen: Vec<u64>, until: Instant) -> Vec<Received> {
         let deliver = |id| {
-            let mut slot = self.remove(id)?;
-            slot.leased_until = Some(until);
-            slot.lease += 1;
-            slot.deliveries = slot.deliveries.saturating_add(1);
-            let receipt = Receipt::new(Lease { id, number: slot.lease });
-            let received = Received::new(slot.stored(id), receipt, Some(until));
-            self.insert(id, slot);
-            Some(received)
+            self.change(id, |slot| {
+                slot.leased_until = Some(until);
+                slot.lease += 1;
+                slot.deliveries = slot.deliveries.saturating_add(1);
+                let receipt = Receipt::new(Lease { id, number: slot.lease });
+                Received::new(slot.stored(id), receipt, Some(until))
+            })
         };
         chosen.into_iter().filter_map(deliver).collect()
     }
@@ -180,7 +179,22 @@ impl Backlog {
         self.slots.range((Excluded(id), Unbounded)).map(|(&id, slot)| slot.stored(id))
     }
 
-    // A slot only changes between `remove` and `insert`, which keep every index in step with it.
+    // A slot only changes between `remove` and `insert`, or in `change`, which keep every index in
+    // step with it.
+
+    fn change<T>(&mut self, id: u64, change: impl FnOnce(&mut Slot) -> T) -> Option<T> {
+        let slot = self.slots.get_mut(&id)?;
+        if slot.message.group().is_some() {
+            let mut slot = self.remove(id)?;
+            let outcome = change(&mut slot);
+            self.insert(id, slot);
+            return Some(outcome);
+        }
+        self.offers.remove(&(slot.hidden_until(), id));
+        let outcome = change(slot);
+        self.offers.insert((slot.hidden_until(), id));
+        Some(outcome)
+    }
 
     fn insert(&mut self, id: u64, slot: Slot) {
         let place = (slot.hidden_until(), id);

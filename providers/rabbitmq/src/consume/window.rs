@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::buffer::MAX_BYTES;
 
-pub(crate) const MAX_WINDOW: u16 = 512;
+pub(crate) const MAX_WINDOW: u16 = 2000;
 /// Polls wait this long in all for a full window to open, as it does when acknowledgements leave.
 const PATIENCE: Duration = Duration::from_millis(30);
 const SHRINK_AFTER: Duration = Duration::from_secs(1);

@@ -33,7 +33,8 @@ async fn a_listener_that_stalls_gives_its_prefetch_back_uncounted() {
             counted.add_permits(usize::from(it.attempt() == 1));
         }
     };
-    let running = listen(&cloud, queue.name(), quick().concurrency(4), handler).await;
+    let options = quick().concurrency(4).queue_capacity(100);
+    let running = listen(&cloud, queue.name(), options, handler).await;
     // The listener keeps four that run, and at most its `queueCapacity`.
     until(|| async { passes.available_permits() == 0 && native.ready(queue.name()).await >= 1896 })
         .await;

@@ -75,6 +75,11 @@ impl AckProcessor for BatchedAcks {
                         timer.as_mut().reset(clock::after(self.interval));
                     }
                     gathering.extend(ack);
+                    while gathering.len() < self.threshold
+                        && let Ok(more) = acks.pending.try_recv()
+                    {
+                        gathering.push(more);
+                    }
                     if gathering.len() < self.threshold && is_open {
                         continue;
                     }
@@ -89,8 +94,10 @@ impl AckProcessor for BatchedAcks {
                 }
                 let lanes: HashSet<String> =
                     request.iter().filter_map(|ack| self.lane(ack)).map(str::to_owned).collect();
-                let answered = PendingAck::send_all(request);
-                if !lanes.is_empty() {
+                if lanes.is_empty() {
+                    PendingAck::send_unwatched(request);
+                } else {
+                    let answered = PendingAck::send_all(request);
                     busy.extend(lanes.iter().cloned());
                     requests.push(async move {
                         answered.await;

@@ -64,18 +64,21 @@ impl PendingAck {
     /// Sends these at once. The future completes when the broker has answered for all of them, and
     /// need not be awaited.
     pub fn send_all(mut acks: Vec<Self>) -> impl Future<Output = ()> + Send + 'static {
-        let mut replies = Vec::with_capacity(acks.len());
-        for same_queue in acks.chunk_by_mut(|a, b| Arc::ptr_eq(&a.settler, &b.settler)) {
-            let mut errands: Vec<_> =
-                same_queue.iter_mut().filter_map(|ack| ack.errand.take()).collect();
-            replies.extend(errands.iter_mut().map(Errand::reply));
-            same_queue[0].settler.remove(errands);
-        }
+        let errands = acks.iter_mut().filter_map(|ack| ack.errand.as_mut());
+        let replies: Vec<_> = errands.map(Errand::reply).collect();
+        Self::send_unwatched(acks);
         async move {
             for reply in replies {
                 // The settler reports failures; here only the end matters.
                 reply.await.ok();
             }
+        }
+    }
+
+    fn send_unwatched(mut acks: Vec<Self>) {
+        for same_queue in acks.chunk_by_mut(|a, b| Arc::ptr_eq(&a.settler, &b.settler)) {
+            let errands = same_queue.iter_mut().filter_map(|ack| ack.errand.take()).collect();
+            same_queue[0].settler.remove(errands);
         }
     }
 }

@@ -22,7 +22,12 @@ const HOARDING: Duration = Duration::from_secs(5);
 const COSTLY_HOARDING: Duration = Duration::from_secs(60);
 
 /// The task's result is whether all members were finished.
-pub(super) async fn start(mut members: Vec<Work>) -> JoinHandle<bool> {
+pub(super) async fn start(members: Vec<Work>) -> JoinHandle<bool> {
+    tokio::spawn(prepare(members).await)
+}
+
+/// Waits for a slot if the members' turn has come, and returns all that follows.
+pub(super) async fn prepare(mut members: Vec<Work>) -> impl Future<Output = bool> {
     let wanted = members.len();
     if wanted > 1 {
         drop_behind_gaps(&mut members);
@@ -37,11 +42,11 @@ pub(super) async fn start(mut members: Vec<Work>) -> JoinHandle<bool> {
             members.clear();
         }
     }
-    tokio::spawn(async move { run(members, slot).await == wanted })
+    run(members, slot, wanted)
 }
 
-/// Returns how many members were finished.
-async fn run(mut members: Vec<Work>, mut slot: Option<Slot>) -> usize {
+/// Returns whether `wanted` members were finished.
+async fn run(mut members: Vec<Work>, mut slot: Option<Slot>, wanted: usize) -> bool {
     let mut finished = 0;
     while !members.is_empty() {
         if slot.is_none() {
@@ -54,7 +59,7 @@ async fn run(mut members: Vec<Work>, mut slot: Option<Slot>) -> usize {
         members.retain(|work| work.fate != Fate::GivenBack);
         members.retain(|work| work.fate == Fate::Again);
     }
-    finished
+    finished == wanted
 }
 
 async fn run_once(members: &mut [Work], slot: Slot) {

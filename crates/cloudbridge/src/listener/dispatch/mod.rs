@@ -1,6 +1,7 @@
 //! The dispatch stage: decides what is started together, and what one after another.
 
 mod execute;
+mod fan_out;
 mod lane;
 mod sinks;
 mod slot;

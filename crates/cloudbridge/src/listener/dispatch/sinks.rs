@@ -1,7 +1,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::Work;
+use super::{Work, fan_out};
 use crate::async_trait;
 use crate::listener::FifoBatchGrouping;
 use crate::listener::plan::Plan;
@@ -21,9 +21,7 @@ pub struct FanOutSink;
 #[async_trait]
 impl Sink for FanOutSink {
     async fn dispatch(&self, poll: Vec<Work>) {
-        for work in poll {
-            work.start().await;
-        }
+        fan_out::start_each(poll).await;
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
+use crate::listener::ledger::Stage;
 use crate::listener::settler::Broker;
 
 pub(in crate::listener) struct Slots {
@@ -41,10 +42,12 @@ impl Slots {
         permits: Permits,
         keys: impl Iterator<Item = u64> + Clone,
     ) -> Option<Slot> {
-        let started = self.broker.ledger.write(|book| {
+        let started = self.broker.ledger.write_and_tell(|book| {
+            let were_ready = book.count(Stage::Ready);
             let started = book.start(keys);
             book.busy_slots += usize::from(started);
-            started
+            // One ready message that moves into one slot makes no room, and leaves no slot short.
+            (started, book.count(Stage::Ready) + 1 != were_ready)
         });
         started.then(|| Slot {
             _permits: permits,

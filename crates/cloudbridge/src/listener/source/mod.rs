@@ -2,6 +2,7 @@
 
 mod admit;
 mod back_pressure;
+mod flow;
 mod room;
 
 use std::pin::pin;

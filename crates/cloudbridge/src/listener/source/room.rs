@@ -5,6 +5,7 @@ use std::time::Duration;
 use cloudbridge_core::queue::{Receive, Received};
 use tokio::time::Instant;
 
+use super::flow::Flow;
 use crate::listener::handler::Context;
 use crate::listener::ledger::{Book, Stage};
 use crate::listener::plan::{IntakePlan, Plan};
@@ -26,11 +27,13 @@ pub(super) struct Polling {
     bytes: usize,
     is_busy: bool,
     mean_size: usize,
+    flow: Flow,
 }
 
 impl Polling {
     pub(super) fn new(now: Instant) -> Self {
-        Self { polls: 0, last_started: now, messages: 0, bytes: 0, is_busy: false, mean_size: 0 }
+        let (last_started, flow) = (now, Flow::new(now));
+        Self { polls: 0, last_started, messages: 0, bytes: 0, is_busy: false, mean_size: 0, flow }
     }
 
     pub(super) fn begin(&mut self, request: &Receive, now: Instant) {
@@ -45,6 +48,7 @@ impl Polling {
         self.messages -= request.max;
         self.bytes -= request.max_bytes;
         self.is_busy = !received.is_empty();
+        self.flow.record(received.len(), Instant::now());
         let size = |received: &Received| crate::wire::size_once_unwrapped(&received.stored.message);
         let bytes: usize = received.iter().map(size).sum();
         self.mean_size = bytes.checked_div(received.len()).unwrap_or(self.mean_size);
@@ -83,7 +87,8 @@ impl<'a> Room<'a> {
         now: Instant,
     ) -> Self {
         let intake = &plan.intake;
-        let limit = limit(intake, book.pace);
+        let by_flow = polling.flow.capacity(plan.limits().max_receive_batch);
+        let limit = limit(intake, book.pace, intake.queue_capacity.unwrap_or(by_flow));
         let mut messages = limit.saturating_sub(in_flight(intake, book) + polling.messages);
 
         // Not every driver can limit a poll's bytes, so the count is limited by the usual size too.
@@ -173,14 +178,14 @@ impl<'a> Room<'a> {
 }
 
 /// How many messages may be running or buffered.
-fn limit(plan: &IntakePlan, pace: Option<Duration>) -> usize {
+fn limit(plan: &IntakePlan, pace: Option<Duration>, capacity: usize) -> usize {
     let running = plan.running_capacity();
     let buffer = match (plan.fixed_limit, pace) {
-        (Some(fixed), _) => return fixed.min(running.saturating_add(plan.queue_capacity)),
+        (Some(fixed), _) => return fixed.min(running.saturating_add(capacity)),
         (None, None) => 0,
         (None, Some(pace)) => (running as f64 * LOOK_AHEAD.div_duration_f64(pace)) as usize,
     };
-    let limit = running + buffer.min(plan.queue_capacity);
+    let limit = running + buffer.min(capacity);
     match plan.mode {
         BackPressureMode::AlwaysPollMaxMessages => limit.max(plan.per_poll.unwrap_or(0)),
         _ => limit,
