@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use super::chart::{Bar, Kind, Panel};
 use super::engine::{Backlog, Setup};
 use super::job::{Site, Task, fill_and_drain};
-use super::limit::Loop;
+use super::limit::{Loop, SEND_BATCH};
 use super::{BACKLOG, Provider, Target};
 use crate::runner::{Bound, Runner, Subject, output_of};
 use crate::sample::Sample;
@@ -114,7 +114,7 @@ impl Entrant {
             Self::Usual => ours(None),
             Self::Tuned => ours(Some(TUNED_CAPACITY)),
             Self::Limit(how) => Site::with(provider, |site| {
-                site.run(Task::FillByHand { count })?;
+                site.run(Task::FillByHand { count, batch: SEND_BATCH })?;
                 site.ask(Task::DrainByHand { count, how })
             }),
             Self::Peer(peer, _) => {
@@ -145,7 +145,7 @@ impl Peer {
         };
         match self {
             // It has no layout of its own, and reads what the loops do.
-            Self::Omniqueue => site.run(Task::FillByHand { count })?,
+            Self::Omniqueue => site.run(Task::FillByHand { count, batch: SEND_BATCH })?,
             _ => run("fill")?,
         };
         Ok(serde_json::from_slice(&run("drain")?)?)

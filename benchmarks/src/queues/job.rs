@@ -29,7 +29,7 @@ pub struct Job {
 #[derive(Clone, Copy, Deserialize, Serialize)]
 pub enum Task {
     Clear,
-    FillByHand { count: u64 },
+    FillByHand { count: u64, batch: u64 },
     DrainByHand { count: u64, how: Loop },
     Fill(Backlog),
     Drain(Backlog, Setup),
@@ -78,7 +78,9 @@ impl Job {
         let cloud = || engine::connect(&site, Setup::default());
         match task {
             Task::Clear => limit::clear(&site).await,
-            Task::FillByHand { count } => measure(count, limit::fill(&site, count)).await,
+            Task::FillByHand { count, batch } => {
+                measure(count, limit::fill(&site, count, batch)).await
+            }
             Task::DrainByHand { count, how } => limit::drain(&site, count, how).await,
             Task::Fill(backlog) => {
                 engine::fill(&cloud().await?, backlog).await?;

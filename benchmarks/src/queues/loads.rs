@@ -6,11 +6,12 @@ use anyhow::Result;
 
 use super::engine::{Backlog, Setup};
 use super::job::{Task, fill_and_drain, once};
+use super::limit::SEND_BATCH;
 use super::{BACKLOG, Provider, Target};
 use crate::runner::Bound::{AtLeast, AtMost};
 use crate::runner::{Runner, Subject};
 use crate::sample::Sample;
-use crate::workload::BYTES;
+use crate::workload::{BYTES, CONCURRENCY};
 
 /// Slow enough for each acknowledgement to have left before the next send.
 const IDLE_RATE: f64 = 30.0;
@@ -23,8 +24,11 @@ pub fn sends(runner: &Runner, provider: Provider) -> Result<Vec<Target>> {
     if provider == Provider::Memory {
         return Ok(Vec::new());
     }
-    let [batched, single] = runner.medians([
-        subject("A loop that sends batches", &|count| once(provider, Task::FillByHand { count })),
+    let by_hand = |batch| move |count| once(provider, Task::FillByHand { count, batch });
+    let [batched, _, single] = runner.medians([
+        subject("A loop that sends 256 at a time", &by_hand(SEND_BATCH)),
+        // 64 tasks that each await their send can never make a larger batch.
+        subject("A loop that sends 64 at a time", &by_hand(CONCURRENCY as u64)),
         subject("Single sends from 64 tasks", &|count| once(provider, Task::SendSingly { count })),
     ])?;
     let share = single.rate / batched.rate;

@@ -1,10 +1,16 @@
 //! Back pressure: how much is asked for, and how much is held.
 
-use cloudbridge::Capabilities;
+use std::sync::Arc;
+
+use cloudbridge::driver::queue::{Receive, Received, Subscription};
 use cloudbridge::listener::BackPressureMode;
 use cloudbridge::prelude::*;
 use cloudbridge::testing::Faults;
-use tokio::time::sleep;
+use cloudbridge::{Capabilities, Result, async_trait};
+use tokio::runtime::Handle;
+use tokio::sync::Notify;
+use tokio::task::block_in_place;
+use tokio::time::{sleep, timeout};
 
 use crate::support::*;
 
@@ -110,11 +116,11 @@ async fn an_unset_capacity_is_100_and_grows_only_with_a_quick_flow() {
         (Broker::Full, options().queue_capacity(100), millis(1), 164..=164),
         (Broker::Narrow, options(), millis(1), 155..=164),
     ] {
-        let ((cloud, _), log, mut peak) = (spied(broker).await, Log::new(), 0);
-        let count = (20_000 / takes.as_millis()) as usize + 500;
+        let (cloud, mut peak) = (faulty(broker).await, 0);
+        let count = (12_000 / takes.as_millis()) as usize + 500;
         send(&cloud, "q", numbers(count)).await;
-        let running = listen(&cloud, "q", options.concurrency(64), log.taking(takes)).await;
-        while log.len() < count {
+        let running = listen(&cloud, "q", options.concurrency(64), move || sleep(takes)).await;
+        while running.health()[0].totals.received < count as u64 {
             sleep(millis(1)).await;
             let health = running.health().remove(0);
             peak = peak.max(health.running + health.buffered);
@@ -180,6 +186,54 @@ async fn short_polls_of_an_empty_queue_wait_for_the_idle_backoff() {
     let _running = listen(&cloud, "q", options().poll_timeout(secs(0)), async |_: String| {}).await;
     spy.polls.reaches(4).await;
     assert_eq!(spy.polls.times(), [0, 1, 2, 3]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_poll_that_loses_a_message_to_another_causes_no_idle_backoff() {
+    /// Wakes all long polls for each message, and the losers' answers come last.
+    struct Crowded(Arc<Notify>);
+    #[async_trait]
+    impl Faults for Crowded {
+        async fn receive(
+            &self,
+            _: &str,
+            real: &dyn Subscription,
+            mut request: Receive,
+        ) -> Result<Vec<Received>> {
+            timeout(std::mem::take(&mut request.wait), self.0.notified()).await.ok();
+            let received = real.receive(request).await?;
+            sleep(millis(if received.is_empty() { 20 } else { 10 })).await;
+            Ok(received)
+        }
+    }
+    let (sent, log) = (Arc::new(Notify::new()), Log::new());
+    let cloud = faulty(Crowded(sent.clone())).await;
+    let options = options().max_concurrent_messages(40).max_messages_per_poll(10);
+    let _running = listen(&cloud, "q", options, log.taking(secs(0))).await;
+    for count in 1..=10 {
+        sleep(millis(100)).await;
+        assert_eq!(log.len(), count - 1);
+        send(&cloud, "q", ["x"]).await;
+        sent.notify_waiters();
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_handler_that_blocks_among_quick_ones_does_not_hold_up_its_poll() {
+    let (cloud, log) = (memory().await, Log::<u32>::new());
+    send(&cloud, "q", numbers(100)).await;
+    let seen = log.clone();
+    let handler = move |Json(n): Json<u32>| {
+        if n == 90 {
+            block_in_place(|| Handle::current().block_on(seen.reaches(9)));
+        }
+        if n >= 90 {
+            seen.note(n);
+        }
+        std::future::ready(())
+    };
+    drain(&cloud, "q", options().concurrency(2), handler).await;
+    assert_eq!(log.entries().last(), Some(&90));
 }
 
 #[tokio::test(start_paused = true)]

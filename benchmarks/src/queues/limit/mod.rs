@@ -20,7 +20,7 @@ use crate::sample::measure;
 use crate::workload;
 
 /// What a loop sends at once.
-const SEND_BATCH: u64 = 256;
+pub const SEND_BATCH: u64 = 256;
 
 #[derive(Clone, Copy, Deserialize, PartialEq, Serialize)]
 pub struct Loop {
@@ -61,13 +61,13 @@ pub async fn clear(site @ Site { provider, address }: &Site) -> Result<()> {
     }
 }
 
-pub async fn fill(Site { provider, address }: &Site, count: u64) -> Result<()> {
+pub async fn fill(Site { provider, address }: &Site, count: u64, batch: u64) -> Result<()> {
     match provider {
         Provider::Memory => Ok(()),
-        Provider::Sqlite => sqlite::fill(address, count),
-        Provider::Postgres => postgres::fill(address, count).await,
-        Provider::Redis | Provider::DurableRedis => redis::fill(address, count).await,
-        Provider::Rabbitmq => rabbitmq::fill(address, count).await,
+        Provider::Sqlite => sqlite::fill(address, count, batch),
+        Provider::Postgres => postgres::fill(address, count, batch).await,
+        Provider::Redis | Provider::DurableRedis => redis::fill(address, count, batch).await,
+        Provider::Rabbitmq => rabbitmq::fill(address, count, batch).await,
         Provider::Sqs => sqs::fill(count).await,
     }
 }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use cloudbridge::postgres::sqlx::{self, Connection, PgConnection, Row};
 
-use super::{SEND_BATCH, batches, body, decode};
+use super::{batches, body, decode};
 
 async fn execute(url: &str, sql: &'static str) -> Result<()> {
     Ok(sqlx::raw_sql(sql).execute(&mut PgConnection::connect(url).await?).await.map(drop)?)
@@ -14,14 +14,14 @@ pub async fn clear(url: &str) -> Result<()> {
     execute(url, sql).await
 }
 
-pub async fn fill(url: &str, count: u64) -> Result<()> {
+pub async fn fill(url: &str, count: u64, batch: u64) -> Result<()> {
     let mut connection = PgConnection::connect(url).await?;
     let table = "CREATE TABLE jobs (id bigserial PRIMARY KEY, queue text, visible_at timestamptz, body bytea);
                  CREATE INDEX ON jobs (queue, visible_at, id)";
     sqlx::raw_sql(table).execute(&mut connection).await?;
     let insert =
         "INSERT INTO jobs (queue, visible_at, body) SELECT 'q', now(), unnest($1::bytea[])";
-    for ids in batches(count, SEND_BATCH) {
+    for ids in batches(count, batch) {
         let bodies = Vec::from_iter(ids.map(|id| body(id).into_bytes()));
         sqlx::query(insert).bind(bodies).execute(&mut connection).await?;
     }

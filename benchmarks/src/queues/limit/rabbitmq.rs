@@ -6,7 +6,7 @@ use futures_util::future::try_join_all;
 use lapin::options::{BasicAckOptions, QueueDeclareOptions};
 use lapin::{BasicProperties, Channel, Connection};
 
-use super::{SEND_BATCH, batches, body, decode};
+use super::{batches, body, decode};
 use crate::queues::engine;
 use crate::queues::job::Site;
 
@@ -30,7 +30,7 @@ pub async fn clear(site: &Site) -> Result<()> {
     Ok(())
 }
 
-pub async fn fill(url: &str, count: u64) -> Result<()> {
+pub async fn fill(url: &str, count: u64, batch: u64) -> Result<()> {
     let (_connection, channel) = connect(url).await?;
     let durable = QueueDeclareOptions { durable: true, ..<_>::default() };
     channel.queue_declare(QUEUE.into(), durable, <_>::default()).await?;
@@ -43,7 +43,7 @@ pub async fn fill(url: &str, count: u64) -> Result<()> {
             .await?
             .await
     };
-    for ids in batches(count, SEND_BATCH) {
+    for ids in batches(count, batch) {
         try_join_all(ids.map(publish)).await?;
     }
     Ok(())

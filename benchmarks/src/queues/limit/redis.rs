@@ -4,7 +4,7 @@ use anyhow::Result;
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Client, cmd, pipe};
 
-use super::{SEND_BATCH, batches, body, decode};
+use super::{batches, body, decode};
 
 type Entries = Vec<(String, ((), Vec<u8>))>;
 
@@ -29,11 +29,11 @@ pub async fn clear(url: &str, is_durable: bool) -> Result<()> {
     Ok(())
 }
 
-pub async fn fill(url: &str, count: u64) -> Result<()> {
+pub async fn fill(url: &str, count: u64, batch: u64) -> Result<()> {
     let mut connection = connect(url).await?;
     let group = ["CREATE", "jobs", "workers", "0", "MKSTREAM"];
     cmd("XGROUP").arg(&group).exec_async(&mut connection).await?;
-    for ids in batches(count, SEND_BATCH) {
+    for ids in batches(count, batch) {
         let mut trip = pipe();
         for id in ids {
             trip.cmd("XADD").arg(&["jobs", "*", "body"]).arg(body(id));

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use rusqlite::{Connection, TransactionBehavior};
 
-use super::{SEND_BATCH, batches, body, decode};
+use super::{batches, body, decode};
 
 fn open(file: &str) -> Result<Connection> {
     let connection = Connection::open(file)?;
@@ -11,13 +11,13 @@ fn open(file: &str) -> Result<Connection> {
     Ok(connection)
 }
 
-pub fn fill(file: &str, count: u64) -> Result<()> {
+pub fn fill(file: &str, count: u64, batch: u64) -> Result<()> {
     let mut connection = open(file)?;
     connection.execute_batch(
         "CREATE TABLE jobs (id INTEGER PRIMARY KEY, queue TEXT, visible_at INTEGER, body TEXT);
          CREATE INDEX due ON jobs (queue, visible_at)",
     )?;
-    for mut ids in batches(count, SEND_BATCH) {
+    for mut ids in batches(count, batch) {
         let transaction = connection.transaction()?;
         let mut insert =
             transaction.prepare_cached("INSERT INTO jobs VALUES (NULL, 'q', 0, ?1)")?;

@@ -18,6 +18,10 @@ use crate::guard::lock;
 use crate::wire::Parcel;
 use crate::{CancellationToken, Error};
 
+/// Beside a handler that is quicker than this, waking another thread is a large cost.
+const QUICK: Duration = Duration::from_micros(30);
+const STEPS_UNTOLD: usize = 64;
+
 /// What never changes about one delivery.
 pub(super) struct Held {
     pub(super) key: u64,
@@ -140,6 +144,10 @@ impl Book {
         self.alone > 0
     }
 
+    pub(super) fn is_quick(&self) -> bool {
+        self.pace.is_some_and(|pace| pace < QUICK)
+    }
+
     /// Whether a handler is running or yet to run.
     pub(super) fn has_work(&self) -> bool {
         self.busy_slots > 0 || self.len() > self.count(Stage::Settling)
@@ -239,12 +247,18 @@ impl Ledger {
     }
 
     pub(super) fn write<T>(&self, write: impl FnOnce(&mut Book) -> T) -> T {
-        self.write_and_tell(|book| (write(book), true))
+        let result = write(&mut lock(&self.book));
+        self.changed.notify_waiters();
+        result
     }
 
-    /// `write` also returns whether anyone could be waiting for its change.
-    pub(super) fn write_and_tell<T>(&self, write: impl FnOnce(&mut Book) -> (T, bool)) -> T {
-        let (result, is_news) = write(&mut lock(&self.book));
+    /// For the steps that every message takes. While quick handlers have more to do, only some of
+    /// these wake those who wait. The broker's answer to a settlement tells them the rest.
+    pub(super) fn step<T>(&self, write: impl FnOnce(&mut Book) -> T) -> T {
+        let mut book = lock(&self.book);
+        let result = write(&mut book);
+        let is_news = !book.is_quick() || book.count(Stage::Ready).is_multiple_of(STEPS_UNTOLD);
+        drop(book);
         if is_news {
             self.changed.notify_waiters();
         }

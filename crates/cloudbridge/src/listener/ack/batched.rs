@@ -57,33 +57,28 @@ impl BatchedAcks {
 
 #[async_trait]
 impl AckProcessor for BatchedAcks {
-    async fn run(&self, mut acks: Acks) {
-        let (mut gathering, mut due) = (Vec::new(), VecDeque::new());
-        let (mut requests, mut busy) = (FuturesUnordered::new(), HashSet::new());
+    async fn run(&self, acks: Acks) {
+        let (mut requests, mut busy, mut due) =
+            (FuturesUnordered::new(), HashSet::new(), VecDeque::new());
         let mut timer = std::pin::pin!(sleep_until(clock::after(clock::FOREVER)));
-        let mut is_open = true;
+        let (mut is_open, mut is_timed) = (true, false);
         while is_open || !requests.is_empty() {
+            // The first of a batch starts the timer.
+            let is_first = !is_timed && !self.interval.is_zero();
             tokio::select! {
                 biased;
                 Some(lanes) = requests.next() => busy.retain(|lane| !HashSet::contains(&lanes, lane)),
-                () = &mut timer, if !gathering.is_empty() && !self.interval.is_zero() => {
-                    due.extend(gathering.drain(..));
+                () = &mut timer, if is_timed => {
+                    due.extend(acks.take(self.threshold));
+                    is_timed = false;
                 }
-                ack = acks.next(), if is_open => {
-                    is_open = ack.is_some();
-                    if gathering.is_empty() && !self.interval.is_zero() {
+                has_enough = acks.until(if is_first { 1 } else { self.threshold }), if is_open => {
+                    (is_open, is_timed) = (has_enough, has_enough && is_first);
+                    if is_timed {
                         timer.as_mut().reset(clock::after(self.interval));
-                    }
-                    gathering.extend(ack);
-                    while gathering.len() < self.threshold
-                        && let Ok(more) = acks.pending.try_recv()
-                    {
-                        gathering.push(more);
-                    }
-                    if gathering.len() < self.threshold && is_open {
                         continue;
                     }
-                    due.extend(gathering.drain(..));
+                    due.extend(acks.take(self.threshold));
                 }
             }
 

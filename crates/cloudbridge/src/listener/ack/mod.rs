@@ -1,14 +1,16 @@
 //! The ack stage: decides when acknowledgements leave, and which leave together.
 
 mod batched;
+mod feed;
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
 pub use self::batched::BatchedAcks;
+pub use self::feed::Acks;
+use self::feed::Feed;
 use super::handler::Context;
 use super::settler::{Broker, Errand, Settler};
 use crate::guard::{self, lock};
@@ -20,26 +22,6 @@ pub trait AckProcessor: Send + Sync + 'static {
     /// Sends what `acks` yields, and returns once it has ended. The engine ends it when it needs
     /// everything sent, as at shutdown, and calls this again for the acknowledgements after that.
     async fn run(&self, acks: Acks);
-}
-
-/// The acknowledgements of one queue, in the order in which their messages were finished.
-#[derive(Debug)]
-pub struct Acks {
-    /// Bounded by the ledger, which stops receiving when too many wait.
-    pending: mpsc::UnboundedReceiver<PendingAck>,
-    max_batch: usize,
-}
-
-impl Acks {
-    /// The next acknowledgement, or `None` at the end. It is safe to cancel.
-    pub async fn next(&mut self) -> Option<PendingAck> {
-        self.pending.recv().await
-    }
-
-    /// The most that the broker takes in one request. More are split into overlapping requests.
-    pub fn max_batch(&self) -> usize {
-        self.max_batch
-    }
 }
 
 /// A finished message that the broker still has. Its lease is renewed while it waits, and dropping
@@ -107,7 +89,7 @@ pub(super) struct AckStage {
 
 #[derive(Default)]
 struct Run {
-    feed: Option<mpsc::UnboundedSender<PendingAck>>,
+    feed: Option<Feed>,
     task: Option<JoinHandle<()>>,
 }
 
@@ -130,12 +112,12 @@ impl AckStage {
             settler: self.settler.clone(),
         };
         let mut run = lock(&self.run);
-        if run.feed.as_ref().is_none_or(mpsc::UnboundedSender::is_closed) {
-            *run = self.start_after(run.task.take());
-        }
-        if let Some(feed) = &run.feed {
-            // One that is refused is dropped, and so sent by itself.
-            feed.send(ack).ok();
+        let refused = match &run.feed {
+            Some(feed) => feed.push(ack),
+            None => Some(ack),
+        };
+        if let Some(first) = refused {
+            *run = self.start_after(run.task.take(), first);
         }
     }
 
@@ -144,9 +126,9 @@ impl AckStage {
         lock(&self.run).feed = None;
     }
 
-    fn start_after(&self, previous: Option<JoinHandle<()>>) -> Run {
-        let (feed, pending) = mpsc::unbounded_channel();
-        let acks = Acks { pending, max_batch: self.broker.plan.limits().max_settle_batch.max(1) };
+    fn start_after(&self, previous: Option<JoinHandle<()>>, first: PendingAck) -> Run {
+        let (feed, acks) = Feed::open(self.broker.plan.limits().max_settle_batch.max(1));
+        feed.push(first);
         let (processor, context) = (self.processor.clone(), self.broker.context.clone());
         let task = self.settler.runtime.spawn(async move {
             if let Some(previous) = previous {

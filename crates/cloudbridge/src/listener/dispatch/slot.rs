@@ -5,7 +5,6 @@ use std::sync::Arc;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
-use crate::listener::ledger::Stage;
 use crate::listener::settler::Broker;
 
 pub(in crate::listener) struct Slots {
@@ -42,12 +41,10 @@ impl Slots {
         permits: Permits,
         keys: impl Iterator<Item = u64> + Clone,
     ) -> Option<Slot> {
-        let started = self.broker.ledger.write_and_tell(|book| {
-            let were_ready = book.count(Stage::Ready);
+        let started = self.broker.ledger.step(|book| {
             let started = book.start(keys);
             book.busy_slots += usize::from(started);
-            // One ready message that moves into one slot makes no room, and leaves no slot short.
-            (started, book.count(Stage::Ready) + 1 != were_ready)
+            started
         });
         started.then(|| Slot {
             _permits: permits,
@@ -66,7 +63,7 @@ pub(in crate::listener) struct Slot {
 impl Drop for Slot {
     fn drop(&mut self) {
         let taken = self.since.elapsed();
-        self.broker.ledger.write(|book| {
+        self.broker.ledger.step(|book| {
             book.busy_slots -= 1;
             book.record_pace(taken);
         });

@@ -132,7 +132,7 @@ impl Work {
         let mut errand = Errand::new(self.held.clone(), Action::Ack);
         let answer = self.pipeline.plan().acks.immediate.then(|| errand.reply());
         if answer.is_none() {
-            self.pipeline.ledger().write(|book| book.restage(self.held.key, Stage::Settling));
+            self.pipeline.ledger().step(|book| book.restage(self.held.key, Stage::Settling));
         }
         self.pipeline.acks.push(errand);
         answer

@@ -45,6 +45,7 @@ pub(super) async fn run(pipeline: Arc<Pipeline>, intake: CancellationToken) {
         intake: &intake,
         polling: Polling::new(now),
         resume_at: now,
+        last_arrival: now,
         warn_at: now,
         failures: 0,
         failed_polls: Vec::new(),
@@ -119,6 +120,8 @@ struct Source<'a> {
     polling: Polling,
     /// No poll starts before this: the pause after an error or an empty answer.
     resume_at: Instant,
+    /// When a poll last brought messages.
+    last_arrival: Instant,
     /// When a full budget may be logged again.
     warn_at: Instant,
     failures: u32,
@@ -226,8 +229,12 @@ impl Source<'_> {
             book.empty_polls = received.is_empty().then(|| since..Instant::now());
             book.receive_error = None;
         });
-        // A long poll that came back empty has done its waiting at the broker.
-        let pause = if received.is_empty() {
+        if !received.is_empty() {
+            self.last_arrival = Instant::now();
+        }
+        // A long poll that came back empty has done its waiting at the broker. One that lost its
+        // messages to another of ours does not show that the queue is idle.
+        let pause = if received.is_empty() && self.last_arrival <= answer.asked_at {
             plan.idle_backoff.max(Duration::from_millis(1))
         } else {
             Duration::ZERO
