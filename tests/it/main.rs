@@ -48,6 +48,8 @@ mod streams;
 mod support;
 #[cfg(feature = "engine")]
 mod telemetry;
+#[cfg(feature = "engine")]
+mod test_kit;
 #[cfg(feature = "servers")]
 mod testbed;
 #[cfg(feature = "engine")]

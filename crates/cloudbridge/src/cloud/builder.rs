@@ -112,6 +112,11 @@ impl CloudBuilder {
         self
     }
 
+    #[cfg(feature = "testing")]
+    pub(crate) fn only_provider(self, provider: impl Provider) -> Self {
+        Self { providers: Providers::default(), ..self }.provider(provider)
+    }
+
     /// Validates envelopes against these schemas, and encrypts what they mark. It takes the place of
     /// `cloud.babelqueue.schemas`.
     pub fn schemas(mut self, schemas: impl SchemaProvider + 'static) -> Self {

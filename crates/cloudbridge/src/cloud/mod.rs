@@ -7,7 +7,7 @@ mod objects;
 use std::any::Any;
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use cloudbridge_core::Connection;
 use cloudbridge_core::kv::KvSpec;
@@ -18,7 +18,7 @@ pub(crate) use self::link::Link;
 use crate::babel::{Applied, Layers};
 use crate::config::{Config, QueueSettings, Target, suggestion};
 use crate::guard::lock;
-use crate::listener::Listeners;
+use crate::listener::{Interceptor, Listeners};
 use crate::lock::{Lock, Register};
 use crate::outbox::Outbox;
 use crate::queue::Endpoint;
@@ -42,6 +42,7 @@ struct Inner {
     streams: Mutex<HashMap<String, Arc<stream::Endpoint>>>,
     workers: Arc<Semaphore>,
     layers: Layers,
+    observer: OnceLock<Arc<dyn Interceptor>>,
 }
 
 impl Cloud {
@@ -76,7 +77,13 @@ impl Cloud {
             streams,
             workers,
             layers,
+            observer: OnceLock::new(),
         })))
+    }
+
+    /// A test's interceptor, for all listeners.
+    pub(crate) fn observer(&self) -> &OnceLock<Arc<dyn Interceptor>> {
+        &self.0.observer
     }
 
     /// The configuration, with the application's own keys.

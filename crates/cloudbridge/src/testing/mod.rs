@@ -1,4 +1,5 @@
-//! Puts faults between the engine and any provider.
+//! [`TestCloud`] is for testing an application. [`Faulty`] puts faults of your own between the engine
+//! and any provider:
 //!
 //! ```
 //! use cloudbridge::driver::queue::{Outgoing, Queue};
@@ -22,6 +23,8 @@
 //! # Ok(()) }
 //! ```
 
+mod cloud;
 mod faulty;
 
+pub use self::cloud::TestCloud;
 pub use self::faulty::{Faults, Faulty};

@@ -60,6 +60,8 @@ impl Chain {
         let outward = parts.after_hooks.iter().rev().chain(parts.error_handlers.iter().rev());
         let mut interceptors: Vec<_> = parts.interceptors.iter().chain(outward).cloned().collect();
 
+        interceptors.extend(context.cloud.observer().get().cloned());
+
         // The engine's own steps come last.
         if context.has_envelopes {
             context.cloud.layers().check(handler.needs.urns.as_ref())?;
