@@ -8,6 +8,7 @@
 #[doc = include_str!("../docs/encryption.md")]
 #[doc = include_str!("../docs/listeners.md")]
 #[doc = include_str!("../docs/locks.md")]
+#[doc = include_str!("../docs/migration.md")]
 #[doc = include_str!("../docs/objects.md")]
 #[doc = include_str!("../docs/outbox.md")]
 #[doc = include_str!("../docs/secrets.md")]

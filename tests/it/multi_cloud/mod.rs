@@ -7,6 +7,7 @@ mod chromium;
 mod cli;
 mod examples;
 mod operations;
+mod shop;
 
 use std::path::PathBuf;
 
