@@ -237,6 +237,28 @@ async fn a_handler_that_blocks_among_quick_ones_does_not_hold_up_its_poll() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_error_that_panics_when_it_is_printed_does_not_hold_up_its_poll() {
+    #[derive(Debug)]
+    struct Unprintable;
+    impl std::error::Error for Unprintable {}
+    impl std::fmt::Display for Unprintable {
+        fn fmt(&self, _: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            panic!("a bug in Display")
+        }
+    }
+    let (cloud, log) = (memory().await, Log::<u32>::new());
+    send(&cloud, "q", numbers(100)).await;
+    let seen = log.clone();
+    let handler = move |Json(n): Json<u32>| {
+        seen.note(n);
+        std::future::ready(if n == 50 { Err(Unprintable) } else { Ok(()) })
+    };
+    drain(&cloud, "q", options().concurrency(1).max_attempts(1), handler).await;
+    assert_eq!(log.entries().iter().filter(|n| **n != 50).count(), 99);
+    assert_eq!(counts(&cloud, "q").await, [0, 0, 0, 1]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_handler_that_gives_everything_back_does_not_spin() {
     let cloud = memory().await;
     send(&cloud, "q", ["x"]).await;

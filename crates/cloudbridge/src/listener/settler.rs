@@ -179,7 +179,9 @@ impl Carrier for Calls {
     type Item = Errand;
 
     fn is_worth_a_call(&self, waiting: usize) -> bool {
-        waiting >= self.broker.plan.limits().max_settle_batch
+        // Where acknowledgements are immediate, a slot or a group waits for each.
+        let plan = &self.broker.plan;
+        plan.acks.immediate || waiting >= plan.limits().max_settle_batch
     }
 
     fn take(&self, waiting: &mut VecDeque<Errand>) -> Vec<Errand> {

@@ -10,7 +10,8 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
 
 use super::{Work, execute};
-use crate::guard::lock;
+use crate::guard::{self, lock};
+use crate::listener::handler::Context;
 use crate::listener::ledger::Book;
 
 /// How long a task keeps its thread, while handlers end without ever waiting.
@@ -43,12 +44,14 @@ pub(super) async fn start_each(poll: Vec<Work>) {
     for _ in 1..pipeline.plan().intake.concurrency.min(left + 1) {
         tokio::spawn(work_through(line.clone()));
     }
+    drop(line);
     all_started.await.ok();
 }
 
 async fn work_through(line: Arc<Line>) {
-    let (mut turn_ends, mut spent) = (Instant::now() + TURN, None);
+    let (mut turn_ends, mut spent, mut context) = (Instant::now() + TURN, None, None);
     while let Some((work, signal)) = next(&line) {
+        let context = context.get_or_insert_with(|| work.pipeline.broker.context.clone());
         let rest = execute::prepare(vec![work]).await;
         drop(signal);
         // It is too large for the allocator's quick path, so its box is used again.
@@ -59,8 +62,13 @@ async fn work_through(line: Arc<Line>) {
             }
             None => Box::pin(rest),
         };
-        match (&mut boxed).now_or_never() {
-            Some(_) => spent = Some(boxed),
+        match guard::catch(&mut boxed).now_or_never() {
+            Some(Ok(_)) => spent = Some(boxed),
+            // Printing a handler's error runs the application's code too.
+            Some(Err(panic)) => {
+                let Context { listener, queue, .. } = &**context;
+                tracing::error!(listener, queue, panic, "a message goes back after a panic");
+            }
             None => drop(tokio::spawn(boxed)),
         }
         if Instant::now() >= turn_ends {

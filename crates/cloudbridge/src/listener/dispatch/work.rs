@@ -131,10 +131,11 @@ impl Work {
         self.is_settled = true;
         let mut errand = Errand::new(self.held.clone(), Action::Ack);
         let answer = self.pipeline.plan().acks.immediate.then(|| errand.reply());
+        // First, so that a flush by whoever sees it settling takes it along.
+        self.pipeline.acks.push(errand);
         if answer.is_none() {
             self.pipeline.ledger().step(|book| book.restage(self.held.key, Stage::Settling));
         }
-        self.pipeline.acks.push(errand);
         answer
     }
 
