@@ -6,6 +6,7 @@ testbed/run with [NAME...] -- COMMAND   runs a command beside them, with no othe
 testbed/run own ENTRY PORT              a second server; each line of input kills or restarts it
 """
 
+import fcntl
 import os
 import signal
 import subprocess
@@ -14,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from tempfile import TemporaryDirectory
 
-from entries import Entry, TestbedError, select
+from entries import HOME, Entry, TestbedError, select
 from isolation import isolate
 from servers import LOOPBACK, run_own, running
 
@@ -29,7 +30,10 @@ CLOSED_PORT = f"{LOOPBACK}:1"
 def install(entries: list[Entry]) -> list[Entry]:
     """Returns those that are installed. In CI that must be all."""
     possible = [entry for entry in entries if os.environ.get("CI") == "true" or not entry.lacks()]
-    with ThreadPoolExecutor(2) as pool:
+    HOME.mkdir(exist_ok=True)
+    with (HOME / "lock").open("w") as lock, ThreadPoolExecutor(2) as pool:
+        # Two runs at once would remove each other's folders.
+        fcntl.flock(lock, fcntl.LOCK_EX)
         list(pool.map(Entry.install, possible))
     for entry in entries:
         if entry not in possible:

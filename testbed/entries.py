@@ -68,7 +68,6 @@ class Entry:
         print(f"testbed: installing {self.name}", file=sys.stderr)
         if self.folder.exists():
             shutil.rmtree(self.folder)
-        HOME.mkdir(exist_ok=True)
         if self.conda:
             self.call(
                 "micromamba", "create", "-y", "-p", self.folder, "-c", "conda-forge", *self.conda
