@@ -43,6 +43,7 @@ mod restarts;
 mod sending;
 #[cfg(feature = "engine")]
 mod simulation;
+mod stored;
 #[cfg(feature = "engine")]
 mod streams;
 mod support;

@@ -3,6 +3,7 @@ mod outbox;
 mod pgbouncer;
 mod queues;
 mod schema;
+mod stored;
 mod transactions;
 
 use cloudbridge::postgres::PostgresConnection;

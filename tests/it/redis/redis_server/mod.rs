@@ -3,6 +3,7 @@ mod babelqueue_suite;
 mod connections;
 mod layouts;
 mod native;
+mod stored;
 
 use cloudbridge::{Cloud, CloudBuilder};
 
