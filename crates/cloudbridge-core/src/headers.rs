@@ -32,6 +32,7 @@ pub const BQ_CREATED_AT: &str = "bq-created-at";
 pub const BQ_REPLAY_BYPASS: &str = "bq-replay-bypass";
 
 /// The value of a header that BabelQueue types as a number, if that reads back as the same text.
+#[doc(hidden)]
 pub fn number(name: &str, value: &str) -> Option<i64> {
     let number = [BQ_SCHEMA_VERSION, BQ_CREATED_AT].contains(&name).then(|| value.parse().ok())?;
     number.filter(|number: &i64| number.to_string() == value)

@@ -57,6 +57,7 @@ impl fmt::Debug for Secret {
 
 /// Whether a URL has an `@` past its host. That comes of a password that is not percent-encoded, a
 /// part of which would then be shown as the host or the path.
+#[doc(hidden)]
 pub fn has_stray_at(url: &str) -> bool {
     let rest = url.split_once("://").map_or(url, |(_, rest)| rest);
     rest.split_once(['/', '?', '#'])

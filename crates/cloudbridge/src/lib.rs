@@ -76,6 +76,7 @@ pub use cloudbridge_rabbitmq as rabbitmq;
 pub use cloudbridge_redis as redis;
 #[cfg(feature = "sqlite")]
 pub use cloudbridge_sqlite as sqlite;
+pub use {futures_util, tower_layer, tower_service};
 #[cfg(feature = "opentelemetry")]
 pub use {opentelemetry, tracing_opentelemetry};
 

@@ -1,7 +1,7 @@
 use std::sync::{Arc, Mutex};
 
 use cloudbridge::babel::AsyncCipher;
-use cloudbridge::babel::envelope::{Schema, Schemas};
+use cloudbridge::babel::envelope::{Schema, SchemaProvider, Schemas};
 use cloudbridge::memory::MemoryOutbox;
 use cloudbridge::prelude::*;
 use cloudbridge::{CloudBuilder, ErrorKind, async_trait};
@@ -158,6 +158,21 @@ async fn a_marked_field_never_leaves_in_clear_by_omission() {
     assert_eq!(bodies(&chosen, "q").await[0]["data"]["card"], ada().card);
 }
 
+#[tokio::test]
+async fn nothing_is_published_in_clear_when_the_schema_cannot_be_looked_up() {
+    struct Down;
+    impl SchemaProvider for Down {
+        fn schema(&self, _: &str) -> Result<Option<Arc<Schema>>, BoxError> {
+            Err("the registry is down".into())
+        }
+    }
+    let cloud = builder().schemas(Down).build().await.unwrap();
+    let refusal = cloud.queue("q").publish(&ada()).await.unwrap_err();
+    assert!(refusal.is_retryable(), "{refusal:#}");
+    assert_says(refusal, &[Joined::URN, "the registry is down"]);
+    assert_eq!(peek(&cloud, "q").await, []);
+}
+
 /// Takes its time, and reverses the text.
 struct Kms(std::time::Duration);
 
@@ -177,7 +192,7 @@ impl AsyncCipher for Kms {
 async fn an_async_cipher_serves_the_outbox_and_the_listener_and_has_a_deadline() {
     let (cloud, rows) =
         (with_schema(SCHEMA).cipher(Kms(secs(1))).build().await.unwrap(), MemoryOutbox::new());
-    let (outbox, began) = (cloud.outbox().with_store(rows.clone()), tokio::time::Instant::now());
+    let (outbox, began) = (cloud.outbox().store(rows.clone()), tokio::time::Instant::now());
     assert_hidden(outbox.prepare("q", &ada()).await.unwrap().message.text().unwrap());
     assert_eq!(began.elapsed(), secs(1));
     outbox.write(&rows, "q", &ada()).await.unwrap();

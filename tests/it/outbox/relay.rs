@@ -20,7 +20,7 @@ async fn filled(
     all: Vec<impl Into<Message>>,
 ) -> (Outbox, MemoryOutbox) {
     let rows = MemoryOutbox::new();
-    let outbox = cloud.outbox().with_store(rows.clone());
+    let outbox = cloud.outbox().store(rows.clone());
     for message in all {
         outbox.write(&rows, queue, message.into()).await.unwrap();
     }
@@ -132,7 +132,7 @@ impl OutboxStore for Shaky {
 async fn a_relay_reports_an_outage_of_its_store_and_goes_on_after_it() {
     let (cloud, rows, is_down) =
         (memory().await, MemoryOutbox::new(), Arc::<AtomicBool>::default());
-    let outbox = cloud.outbox().with_store(Shaky(rows.clone(), is_down.clone()));
+    let outbox = cloud.outbox().store(Shaky(rows.clone(), is_down.clone()));
     let running = outbox.relay().start().await.unwrap();
     is_down.store(true, Ordering::Relaxed);
     outbox.write(&rows, "q", Message::from("x")).await.unwrap();

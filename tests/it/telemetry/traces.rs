@@ -88,7 +88,7 @@ async fn a_trace_passes_through_retries_a_dead_letter_and_a_redrive_to_the_next_
 async fn a_trace_passes_through_the_outbox() {
     let (traces, cloud) = (Traces::record(), memory().await);
     let store = cloudbridge::memory::MemoryOutbox::new();
-    let outbox = cloud.outbox().with_store(store.clone());
+    let outbox = cloud.outbox().store(store.clone());
     let write = outbox.write(&store, "q", Message::from("x"));
     write.instrument(info_span!("request")).await.unwrap();
     outbox.relay().drain(9).await.unwrap();

@@ -199,11 +199,19 @@ impl Listed {
 
 /// What a presigned URL allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Access {
     /// `GET`.
     Read,
     /// `PUT`.
     Write,
+}
+
+impl Access {
+    /// The error of a driver that cannot sign for this.
+    pub fn unsupported(self) -> Error {
+        Error::new(ErrorKind::Unsupported, format!("this store has no presigned URLs for {self:?}"))
+    }
 }
 
 impl std::fmt::Debug for Chunk {

@@ -67,6 +67,7 @@ pub trait Stream: Send + Sync {
     async fn delete(&self) -> Result<()>;
 
     /// The checkpoint that Spring's Kinesis binder has under `key` in `table`.
+    #[doc(hidden)]
     async fn spring_checkpoint(&self, _table: &str, _key: &str) -> Result<Option<Sequence>> {
         let problem = "only Kinesis streams have Spring checkpoints; remove springCheckpointTable";
         Err(Error::new(ErrorKind::Unsupported, problem))

@@ -4,16 +4,17 @@ use std::sync::Arc;
 
 use super::{Schema, parse_object};
 use crate::json::Kind;
-use crate::{Error, ErrorKind};
+use crate::{BoxError, Error, ErrorKind};
 
 /// Finds the schema for a URN's `data`.
 pub trait SchemaProvider: Send + Sync {
-    /// The schema, if there is one. With none, `data` is neither checked nor encrypted.
-    fn schema(&self, urn: &str) -> Option<Arc<Schema>>;
+    /// The schema, if there is one. With none, `data` is neither checked nor encrypted, so
+    /// a lookup that fails must return its error.
+    fn schema(&self, urn: &str) -> Result<Option<Arc<Schema>>, BoxError>;
 }
 
 impl<P: SchemaProvider + ?Sized> SchemaProvider for Arc<P> {
-    fn schema(&self, urn: &str) -> Option<Arc<Schema>> {
+    fn schema(&self, urn: &str) -> Result<Option<Arc<Schema>>, BoxError> {
         (**self).schema(urn)
     }
 }
@@ -77,8 +78,8 @@ impl Schemas {
 }
 
 impl SchemaProvider for Schemas {
-    fn schema(&self, urn: &str) -> Option<Arc<Schema>> {
-        self.0.get(urn).cloned()
+    fn schema(&self, urn: &str) -> Result<Option<Arc<Schema>>, BoxError> {
+        Ok(self.0.get(urn).cloned())
     }
 }
 

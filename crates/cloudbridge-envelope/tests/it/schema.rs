@@ -94,8 +94,8 @@ fn load(registry: &str, schema: &str) -> Result<Schemas, cloudbridge_envelope::E
 fn a_registry_saved_on_windows_is_read() {
     let registry = format!("\u{FEFF}{{\r\n\"schemas\": [{ENTRY}]\r\n}}\r\n");
     let schemas = load(&registry, "\u{FEFF}{\r\n\"type\": \"null\"}\r\n").unwrap();
-    assert_eq!(schemas.schema("urn:a").unwrap().check("{}").unwrap().reason(), "not_null");
-    assert!(schemas.schema("urn:b").is_none());
+    assert_eq!(schemas.schema("urn:a").unwrap().unwrap().check("{}").unwrap().reason(), "not_null");
+    assert!(schemas.schema("urn:b").unwrap().is_none());
 }
 
 #[test]

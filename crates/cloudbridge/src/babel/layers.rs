@@ -134,7 +134,7 @@ pub(crate) struct Applied<'a> {
 impl Applied<'_> {
     /// Validates, and then encrypts.
     pub(crate) async fn seal(&self, envelope: &mut Envelope) -> Result<()> {
-        let Some(schema) = self.schema(envelope) else { return Ok(()) };
+        let Some(schema) = self.schema(envelope.urn())? else { return Ok(()) };
         let urn = envelope.urn().to_owned();
         let failed = |cause| failure(ErrorKind::InvalidInput, &urn, cause);
         if self.settings.validate {
@@ -159,7 +159,7 @@ impl Applied<'_> {
         sealed: &Envelope,
         mut seen: impl FnMut(&[u8]),
     ) -> Result<Option<Envelope>> {
-        let Some(schema) = self.schema(sealed) else { return Ok(None) };
+        let Some(schema) = self.schema(sealed.urn())? else { return Ok(None) };
         let failed = |cause| failure(ErrorKind::InvalidData, sealed.urn(), cause);
         let mut clear = None;
         if let Some(cipher) = self.cipher(&schema, sealed.urn())? {
@@ -178,14 +178,17 @@ impl Applied<'_> {
 
     /// Fails if envelopes of these URNs, or without any of all, could never be decrypted.
     pub(crate) fn check(&self, urns: Option<&BTreeSet<String>>) -> Result<()> {
-        let Some(schemas) = &self.layers.schemas else { return Ok(()) };
         urns.unwrap_or(&self.layers.listed_urns).iter().try_for_each(|urn| {
-            schemas.schema(urn).map_or(Ok(()), |schema| self.cipher(&schema, urn).map(drop))
+            self.schema(urn)?.map_or(Ok(()), |schema| self.cipher(&schema, urn).map(drop))
         })
     }
 
-    fn schema(&self, envelope: &Envelope) -> Option<Arc<Schema>> {
-        self.layers.schemas.as_ref()?.schema(envelope.urn())
+    fn schema(&self, urn: &str) -> Result<Option<Arc<Schema>>> {
+        let Some(schemas) = &self.layers.schemas else { return Ok(None) };
+        schemas.schema(urn).map_err(|cause| {
+            let problem = format!("cannot look up the schema of {urn}");
+            Error::new(ErrorKind::Unavailable, problem).with_source(cause)
+        })
     }
 
     /// The cipher, if this schema needs one.

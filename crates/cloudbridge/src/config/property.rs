@@ -15,6 +15,7 @@ pub enum Origin {
     /// Nothing set it.
     Default,
     /// A line of a YAML file.
+    #[non_exhaustive]
     File {
         /// The file.
         path: Arc<Path>,

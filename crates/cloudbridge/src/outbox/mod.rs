@@ -46,7 +46,7 @@ impl Outbox {
 
     /// Uses this store, in place of the table that `cloud.outbox` leads to.
     #[must_use]
-    pub fn with_store(mut self, store: impl OutboxStore) -> Self {
+    pub fn store(mut self, store: impl OutboxStore) -> Self {
         self.own_store = Some(Arc::new(store));
         self
     }
@@ -115,31 +115,33 @@ impl Outbox {
 
     /// Creates the outbox and inbox tables, unless they exist. Instances may do so at once.
     pub async fn create_tables(&self) -> Result<()> {
-        self.call("create", async { self.store().await?.create_tables().await }).await
+        self.call("create", async { self.opened_store().await?.create_tables().await }).await
     }
 
     /// Counts what is not yet published.
     pub async fn status(&self) -> Result<OutboxStatus> {
-        self.call("count", async { self.store().await?.status().await }).await
+        self.call("count", async { self.opened_store().await?.status().await }).await
     }
 
     /// Up to `limit` rows that have failed, from past the id `after`, without their bodies.
     pub async fn failing(&self, after: RowId, limit: u16) -> Result<Vec<Row>> {
-        self.call("list", async { self.store().await?.failing(after, limit.into()).await }).await
+        self.call("list", async { self.opened_store().await?.failing(after, limit.into()).await })
+            .await
     }
 
     /// Ends the wait of these rows, and returns how many of them exist.
     pub async fn retry(&self, ids: &[RowId]) -> Result<u64> {
-        self.call("release rows of", async { self.store().await?.release(ids).await }).await
+        self.call("release rows of", async { self.opened_store().await?.release(ids).await }).await
     }
 
     /// Removes these rows unpublished, so that their groups go on. A relay that has one in hand may
     /// still publish it.
     pub async fn discard(&self, ids: &[RowId]) -> Result<()> {
-        self.call("remove rows of", async { self.store().await?.mark_published(ids).await }).await
+        self.call("remove rows of", async { self.opened_store().await?.mark_published(ids).await })
+            .await
     }
 
-    async fn store(&self) -> Result<&Arc<dyn OutboxStore>> {
+    async fn opened_store(&self) -> Result<&Arc<dyn OutboxStore>> {
         match &self.own_store {
             Some(store) => Ok(store),
             None => self.link.outbox().await,

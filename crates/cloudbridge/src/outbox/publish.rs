@@ -141,7 +141,7 @@ impl Relay {
     async fn mark(&self, queue: &str, outcome: Outcome) -> Result<Flushed> {
         let (Outcome { published, failed, untried, .. }, outbox) = (outcome, &self.outbox);
         let marks = async {
-            let store = outbox.store().await?;
+            let store = outbox.opened_store().await?;
             if !published.is_empty() {
                 store.mark_published(&published).await?;
             }

@@ -139,7 +139,7 @@ impl Relay {
             let mut claim = Claim::new(reached, self.settings.batch_size, self.settings.lease.0);
             claim.except.clone_from(&except);
             let swept_for = began.elapsed();
-            let claimed = async { self.outbox.store().await?.claim(claim).await };
+            let claimed = async { self.outbox.opened_store().await?.claim(claim).await };
             let rows = self.outbox.call("claim rows of", claimed).await?;
             // Under endless writes the table has no end, and retries and late commits lie behind us.
             let last = rows.last().filter(|last| last.age >= swept_for);

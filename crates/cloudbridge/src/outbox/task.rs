@@ -88,7 +88,7 @@ impl Relay {
         let mut failures = 0;
         loop {
             let watching = async {
-                let opened = async { self.outbox.store().await?.commits().await };
+                let opened = async { self.outbox.opened_store().await?.commits().await };
                 let Some(mut commits) = self.outbox.call("watch", opened).await? else {
                     return std::future::pending::<Result<()>>().await;
                 };

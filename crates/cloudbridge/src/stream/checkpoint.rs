@@ -8,13 +8,21 @@ use crate::lock::LockRegistry;
 use crate::{KvClient, Result, async_trait, versioned};
 
 /// How far a group has come in one shard.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Checkpoint {
     pub(crate) token: u64,
     pub(crate) resume: StartPosition,
     /// The shard's end, once all of it is handled.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) end: Option<Sequence>,
+}
+
+/// Apart from [`Checkpoint`], so that no store can write one without its version.
+#[derive(Deserialize, Serialize)]
+struct Stored {
+    token: u64,
+    resume: StartPosition,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    end: Option<Sequence>,
 }
 
 impl Checkpoint {
@@ -33,12 +41,14 @@ impl Checkpoint {
 
     /// The text to store.
     pub fn encode(&self) -> Result<String> {
-        versioned::encode(self)
+        let Self { token, resume, end } = self.clone();
+        versioned::encode(&Stored { token, resume, end })
     }
 
     /// The inverse of [`encode`](Self::encode).
     pub fn decode(stored: impl AsRef<[u8]>) -> Result<Self> {
-        versioned::decode(stored.as_ref())
+        let Stored { token, resume, end } = versioned::decode(stored.as_ref())?;
+        Ok(Self { token, resume, end })
     }
 
     /// False for the checkpoint of a shard that had this id in an earlier stream.

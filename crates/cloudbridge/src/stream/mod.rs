@@ -92,6 +92,7 @@ impl StreamClient {
     /// and none after one that has failed.
     ///
     /// Kinesis keeps no order within a request, so there each request has a key only once.
+    #[must_use = "each record can fail by itself"]
     pub async fn put_batch<K: Into<String>, B: Into<Bytes>>(
         &self,
         records: impl IntoIterator<Item = (K, B)>,
@@ -100,6 +101,7 @@ impl StreamClient {
     }
 
     /// Appends records in as few requests as can be, in no certain order.
+    #[must_use = "each record can fail by itself"]
     pub async fn put_unordered<K: Into<String>, B: Into<Bytes>>(
         &self,
         records: impl IntoIterator<Item = (K, B)>,

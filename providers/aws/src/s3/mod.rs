@@ -132,6 +132,7 @@ impl ObjectDriver for S3 {
                 let request = self.0.put_object().bucket(&at.bucket).key(&at.key);
                 request.presigned(config).await.map_err(refusal)
             }
+            _ => Err(access.unsupported()),
         };
         Ok(signed?.uri().to_owned())
     }

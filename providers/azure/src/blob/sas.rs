@@ -39,7 +39,11 @@ pub(super) async fn query(
     lasts: Duration,
 ) -> Result<String> {
     let expiry = timestamp(SystemTime::now() + lasts);
-    let rights = if access == Access::Read { "r" } else { "cw" };
+    let rights = match access {
+        Access::Read => "r",
+        Access::Write => "cw",
+        _ => return Err(access.unsupported()),
+    };
     let kind = if at.version.is_some() { "bv" } else { "b" };
     let fields = [("sv", VERSION), ("sr", kind), ("sp", rights), ("se", &expiry)];
     let mut fields = fields.map(|(name, value)| (name, value.to_owned())).to_vec();

@@ -52,7 +52,11 @@ pub(super) async fn signed(
         lasts.as_secs(),
         url.query().map(|version| format!("&{version}")).unwrap_or_default(),
     );
-    let method = if access == Access::Read { "GET" } else { "PUT" };
+    let method = match access {
+        Access::Read => "GET",
+        Access::Write => "PUT",
+        _ => return Err(access.unsupported()),
+    };
     let (path, host) = (url.path(), url.authority());
     let request = format!("{method}\n{path}\n{query}\nhost:{host}\n\nhost\nUNSIGNED-PAYLOAD");
     let hash = hex(digest(&SHA256, request.as_bytes()).as_ref());

@@ -150,10 +150,15 @@ impl ObjectDriver for Buckets {
             let problem = "OCI presigns only the latest version; leave the version out";
             return Err(Error::new(ErrorKind::Unsupported, problem));
         }
+        let kind = match access {
+            Access::Read => "ObjectRead",
+            Access::Write => "ObjectWrite",
+            _ => return Err(access.unsupported()),
+        };
         let details = json!({
             "name": "cloudbridge",
             "objectName": at.key,
-            "accessType": if access == Access::Read { "ObjectRead" } else { "ObjectWrite" },
+            "accessType": kind,
             "timeExpires": humantime::format_rfc3339_millis(clock::now() + lasts).to_string(),
         });
         let call = Call::with_body(Method::POST, self.url(at, "p"), &details)?;

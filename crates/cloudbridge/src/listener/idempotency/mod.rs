@@ -84,7 +84,7 @@ impl Idempotency {
     }
 
     /// How long a claim outlasts a crash. It is renewed while the handler runs. Default 30 s.
-    pub fn lease(mut self, lease: Duration) -> Self {
+    pub fn lease_duration(mut self, lease: Duration) -> Self {
         self.lease = lease.min(clock::FOREVER);
         self
     }
