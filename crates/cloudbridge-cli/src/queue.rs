@@ -33,11 +33,11 @@ pub(crate) enum Command {
     Delete { queue: String },
     /// Count messages
     Stats {
-        /// [default: all queues]
+        /// [default: those of `queue list`]
         #[arg(value_name = "QUEUE")]
         queues: Vec<String>,
     },
-    /// Show the oldest messages without delivering them
+    /// Show the oldest messages, and leave them in the queue
     Peek {
         queue: String,
         /// The most to show

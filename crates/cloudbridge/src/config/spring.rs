@@ -2,12 +2,16 @@
 
 use super::property::{Property, same_key};
 
-/// Spring Cloud AWS keys, below `spring.cloud.aws`, that have a key of another name here.
-const RENAMED: [(&str, &str); 7] = [
+/// Spring Cloud AWS keys, below `spring.cloud.aws`, and ours.
+const RENAMED: [(&str, &str); 11] = [
     ("region.static", "cloud.aws.region"),
     ("s3.pathStyleAccessEnabled", "cloud.aws.s3.pathStyle"),
     ("s3.region", "cloud.aws.region"),
-    ("sqs.endpoint", "cloud.aws.endpoint"),
+    ("endpoint", "cloud.aws.endpoint"),
+    ("dynamodb.endpoint", "cloud.aws.dynamodb.endpoint"),
+    ("kinesis.endpoint", "cloud.aws.kinesis.endpoint"),
+    ("s3.endpoint", "cloud.aws.s3.endpoint"),
+    ("sqs.endpoint", "cloud.aws.sqs.endpoint"),
     ("sqs.region", "cloud.aws.region"),
     ("sqs.queueNotFoundStrategy", "cloud.messaging.missingQueue"),
     ("sqs.listener.pollTimeout", "cloud.messaging.receiveWaitSeconds"),
@@ -26,8 +30,10 @@ pub(super) fn warning(property: &Property) -> Option<String> {
         (*ours).to_owned()
     } else if property.is_under(&["spring", "cloud", "aws", "sqs", "listener"]) {
         format!("cloud.messaging.listener.{}", below(5))
-    } else {
+    } else if property.is_under(&["spring", "cloud", "aws", "credentials"]) {
         format!("cloud.aws.{}", below(3))
+    } else {
+        "under cloud.aws, if `cloudbridge config show` lists one like it".to_owned()
     };
     let (origin, key) = (&property.origin, property.key());
     Some(format!("{origin}: {key} has no effect here; the place for this setting is {ours}"))
