@@ -48,6 +48,8 @@ mod stored;
 mod streams;
 mod support;
 #[cfg(feature = "engine")]
+mod tasks;
+#[cfg(feature = "engine")]
 mod telemetry;
 #[cfg(feature = "engine")]
 mod test_kit;

@@ -54,7 +54,7 @@ impl KvSpec {
     }
 }
 
-/// When a write may happen.
+/// When a write may happen. It is exhaustive, so that no driver can pass over a condition.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Condition {
     /// Whatever is there.

@@ -120,14 +120,15 @@ impl KvClient {
     }
 
     /// The entries whose keys start with `prefix`, in the provider's order.
-    pub fn list<'a>(
-        &'a self,
-        prefix: &'a str,
-    ) -> impl Stream<Item = Result<Entry>> + Send + Unpin + 'a {
-        paging::items(move |from| async move {
-            let page =
-                async { self.link.call(self.link.kv(&self.spec).await?.list(prefix, from)).await };
-            page.await.map_err(self.failed_to("list", prefix))
+    pub fn list(&self, prefix: &str) -> impl Stream<Item = Result<Entry>> + Send + Unpin + use<> {
+        let listed = (self.clone(), prefix.to_owned());
+        paging::items(move |from| {
+            let (kv, prefix) = listed.clone();
+            async move {
+                let page =
+                    async { kv.link.call(kv.link.kv(&kv.spec).await?.list(&prefix, from)).await };
+                page.await.map_err(kv.failed_to("list", &prefix))
+            }
         })
     }
 

@@ -88,7 +88,7 @@ impl ObjectDriver for Spoilt<dyn ObjectDriver> {
         self.0.enter("put")?;
         let mut options = options.clone();
         match self.0.fault {
-            Fault::IgnoresConditions => options.precondition = Precondition::None,
+            Fault::IgnoresConditions => options.precondition = Precondition::Always,
             Fault::DropsMetadata => options.metadata.user.clear(),
             _ => {}
         }

@@ -7,7 +7,7 @@ use cloudbridge::prelude::*;
 use tokio::time::sleep;
 
 use super::{STREAM, billing, drain, listen, put, put_everywhere, shard, with_shards};
-use crate::support::{Gauge, Log, assert_says, finish, options, peek, secs};
+use crate::support::{Gauge, Log, all_ok, assert_says, finish, options, peek, secs};
 
 async fn dead(cloud: &Cloud) -> Vec<String> {
     peek(cloud, "failed").await.iter().map(|letter| letter.text().unwrap().to_owned()).collect()
@@ -70,7 +70,7 @@ async fn a_stopped_record_is_not_skipped_by_a_restart() {
 async fn only_the_records_to_blame_are_dead_lettered_from_a_large_batch() {
     let (cloud, stream) = with_shards(1).await;
     let body = |n: u32| if n % 1000 == 999 { format!("bad {n}") } else { n.to_string() };
-    stream.put_batch((0..3000).map(|n| ("key", body(n)))).await;
+    all_ok(stream.put_batch((0..3000).map(|n| ("key", body(n)))).await);
     let (handled, calls) = (Log::<Vec<u32>>::new(), Log::<()>::new());
     let (done, called) = (handled.clone(), calls.clone());
     let handler = move |batch: Batch<Json<u32>>| {
@@ -93,7 +93,7 @@ async fn only_the_records_to_blame_are_dead_lettered_from_a_large_batch() {
 #[tokio::test(start_paused = true)]
 async fn an_outage_costs_a_batch_no_more_dead_letters_than_it_would_single_records() {
     let (cloud, stream) = with_shards(1).await;
-    stream.put_batch((0..1000).map(|n| ("key", n.to_string()))).await;
+    all_ok(stream.put_batch((0..1000).map(|n| ("key", n.to_string()))).await);
     let mended_at = tokio::time::Instant::now() + secs(13);
     let handler = move |_: Batch<String>| {
         std::future::ready(if tokio::time::Instant::now() < mended_at {
@@ -162,7 +162,7 @@ async fn concurrency_counts_shards_and_a_retry_takes_no_slot() {
 async fn memory_stays_bounded_whatever_the_backlog() {
     let (cloud, stream) = with_shards(20).await;
     let body = Bytes::from(vec![0; 10 << 10]);
-    stream.put_batch((0..4000).map(|key| (key.to_string(), body.clone()))).await;
+    all_ok(stream.put_batch((0..4000).map(|key| (key.to_string(), body.clone()))).await);
     let options = billing().max_buffered_bytes(1 << 20);
     let running = listen(&cloud, options, async |_: Bytes| sleep(secs(1)).await).await;
     for _ in 0..400 {
@@ -177,7 +177,7 @@ async fn memory_stays_bounded_whatever_the_backlog() {
 async fn every_shard_runs_though_the_backlog_is_far_above_the_budget() {
     let (cloud, stream) = with_shards(8).await;
     let (body, log) = (Bytes::from(vec![0; 3 << 10]), Log::<Arc<str>>::new());
-    stream.put_batch((0..4000).map(|key| (key.to_string(), body.clone()))).await;
+    all_ok(stream.put_batch((0..4000).map(|key| (key.to_string(), body.clone()))).await);
     let shards = log.clone();
     let handler = move |id: RecordId| {
         shards.note(id.shard);

@@ -62,7 +62,11 @@ pub(crate) async fn send<M: Into<Message>>(
     queue: &str,
     messages: impl IntoIterator<Item = M>,
 ) {
-    cloud.queue(queue).send_batch(messages).await.into_iter().for_each(|sent| drop(sent.unwrap()));
+    all_ok(cloud.queue(queue).send_batch(messages).await);
+}
+
+pub(crate) fn all_ok<T>(results: Vec<cloudbridge::Result<T>>) {
+    results.into_iter().for_each(|result| drop(result.unwrap()));
 }
 
 pub(crate) fn numbers(count: usize) -> Vec<String> {

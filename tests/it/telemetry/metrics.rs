@@ -116,7 +116,7 @@ async fn a_stuck_shard_shows_its_lag() {
     let exporter = exporter.scope_info_enabled(false).build().unwrap();
     let provider = SdkMeterProvider::builder().with_reader(exporter).build();
     let cloud = builder().meter_provider(&provider).build().await.unwrap();
-    cloud.stream("clicks").put_batch([("k", "good"), ("k", "stuck")]).await;
+    all_ok(cloud.stream("clicks").put_batch([("k", "good"), ("k", "stuck")]).await);
     let handler = async |body: String| {
         if body == "stuck" {
             std::future::pending::<()>().await;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use cloudbridge::listener::shutdown_signal;
-use cloudbridge::object::{Encryption, Object, ObjectWriter, WriteOptions};
+use cloudbridge::object::{Encryption, Object, ObjectWriter, WriteOptions, Written};
 use cloudbridge::{Bytes, Cloud};
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
@@ -110,7 +110,7 @@ impl Get {
 
 impl Put {
     pub(super) async fn run(&self, object: &Object, terminal: Terminal) -> Result<()> {
-        let (size, etag) = match &self.file {
+        let Written { size, etag, .. } = match &self.file {
             Some(path) => {
                 let mut input = Input::open(path).await?;
                 // Only for the bar, and a pipe has none.
@@ -123,7 +123,7 @@ impl Put {
             }
             None => {
                 let content = self.content.clone().unwrap_or_default().into_encoded_bytes();
-                (content.len() as u64, object.put_with(content, self.options()).await?)
+                object.put_with(content, self.options()).await?
             }
         };
         let record = json!({ "url": self.url, "size": size, "etag": etag });
@@ -150,13 +150,13 @@ impl Put {
     }
 }
 
-/// Returns the size and the ETag. After a failure or a signal, nothing is left of the upload.
+/// After a failure or a signal, nothing is left of the upload.
 async fn copy(
     verb: &'static str,
     size: Option<u64>,
     mut next: impl AsyncFnMut() -> Result<Option<Bytes>>,
     mut writer: ObjectWriter,
-) -> Result<(u64, String)> {
+) -> Result<Written> {
     let (bar, stop) = (byte_progress(verb, size)?, shutdown_signal()?);
     let pump = async {
         while let Some(bytes) = next().await? {
@@ -175,7 +175,7 @@ async fn copy(
     };
     let ending = async {
         match pumped {
-            Ok(()) => Ok((bar.position(), writer.finish().await?)),
+            Ok(()) => Ok(writer.finish().await?),
             Err(error) => {
                 writer.abort().await.unwrap_or_else(|also| tracing::warn!("{also:#}"));
                 Err(error)

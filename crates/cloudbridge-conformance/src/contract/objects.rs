@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use cloudbridge::driver::object::PART_BYTES;
-use cloudbridge::object::{Object, ObjectEntry, WriteOptions};
+use cloudbridge::object::{Object, ObjectEntry, WriteOptions, Written};
 use cloudbridge::{Bytes, ErrorKind};
 use futures_util::future::join_all;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
@@ -60,7 +60,8 @@ async fn any_size_comes_back(rig: &Rig) -> Result<()> {
         let (object, body) = (folder.join(&format!("{size}.bin"))?, pattern(size, size));
         let mut writer = object.writer(WriteOptions::new()).await?;
         writer.write_all(&body).await?;
-        let etag = writer.finish().await?;
+        let Written { size: written, etag, .. } = writer.finish().await?;
+        same("the size written", written, size as u64)?;
 
         let (mut reader, mut found) = (object.reader().await?, Vec::new());
         reader.read_to_end(&mut found).await?;
@@ -163,9 +164,9 @@ async fn conditions_hold_for_parts(rig: &Rig) -> Result<()> {
 async fn conditions_hold_at(rig: &Rig, size: usize) -> Result<()> {
     let object = rig.folder().await?.join("a")?;
     let put = async |seed, options| object.put_with(pattern(size, seed), options).await;
-    let first = put(1, WriteOptions::new().if_absent()).await?;
+    let first = put(1, WriteOptions::new().if_absent()).await?.etag;
     same("a second creation", kind_of(&put(2, WriteOptions::new().if_absent()).await), CONFLICT)?;
-    let second = put(3, WriteOptions::new().if_match(&first)).await?;
+    let second = put(3, WriteOptions::new().if_match(&first)).await?.etag;
     same("an old ETag", kind_of(&put(4, WriteOptions::new().if_match(&first)).await), CONFLICT)?;
     holds(&object, &pattern(size, 3)).await?;
     object.delete().await?;

@@ -46,12 +46,12 @@ pub enum Encryption {
     Key(String),
 }
 
-/// When a write may happen.
+/// When a write may happen. It is exhaustive, so that no driver can pass over a condition.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Precondition {
     /// Whatever is there.
     #[default]
-    None,
+    Always,
     /// Only if there is no such object.
     Absent,
     /// Only if the object exists and has this [ETag](super::ObjectInfo::etag).
@@ -145,7 +145,7 @@ impl Precondition {
     /// Whether it holds for an object that has this ETag, or with `None` is absent.
     pub fn holds_for(&self, etag: Option<&str>) -> bool {
         match self {
-            Self::None => true,
+            Self::Always => true,
             Self::Absent => etag.is_none(),
             Self::Matches(wanted) => etag == Some(wanted),
         }

@@ -32,7 +32,7 @@ pub use self::reader::ObjectReader;
 use self::store::Store;
 pub(crate) use self::url::FILE;
 pub use self::url::ObjectUrl;
-pub use self::writer::ObjectWriter;
+pub use self::writer::{ObjectWriter, Written};
 use crate::cloud::Link;
 use crate::{Bytes, Error, ErrorKind, Result, paging};
 
@@ -110,13 +110,13 @@ impl Object {
         self.with_store("read", |store| ObjectReader::open(self.clone(), store, range)).await
     }
 
-    /// Writes it, in place of what is there, and returns its new ETag.
-    pub async fn put(&self, body: impl Into<Bytes>) -> Result<String> {
+    /// Writes it, in place of what is there.
+    pub async fn put(&self, body: impl Into<Bytes>) -> Result<Written> {
         self.put_with(body, WriteOptions::new()).await
     }
 
     /// Like [`put`](Self::put), with metadata or a precondition.
-    pub async fn put_with(&self, body: impl Into<Bytes>, options: WriteOptions) -> Result<String> {
+    pub async fn put_with(&self, body: impl Into<Bytes>, options: WriteOptions) -> Result<Written> {
         let body = body.into();
         self.writer(options).await?.finish_with(body).await
     }

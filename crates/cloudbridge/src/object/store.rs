@@ -36,7 +36,7 @@ impl Store {
         call: impl Fn() -> F,
     ) -> Result<String> {
         let may_repeat = |error: &Error| match options.precondition {
-            Precondition::None => error.is_retryable(),
+            Precondition::Always => error.is_retryable(),
             _ => error.kind() == ErrorKind::Throttled,
         };
         guard::repeat(may_repeat, || guard::call(self.limit(bytes), call())).await

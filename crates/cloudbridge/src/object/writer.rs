@@ -35,6 +35,16 @@ pub struct ObjectWriter {
     failure: Option<Error>,
 }
 
+/// What a write has stored.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Written {
+    /// In bytes.
+    pub size: u64,
+    /// For [`WriteOptions::if_match`].
+    pub etag: String,
+}
+
 /// The task aborts the upload if the channel closes before the last part, or if `wanted` is dropped
 /// before the commit begins.
 struct Running {
@@ -58,8 +68,8 @@ impl ObjectWriter {
         }
     }
 
-    /// Commits the object and returns its ETag. It fails if any write has failed.
-    pub async fn finish(mut self) -> Result<String> {
+    /// Commits the object. It fails if any write has failed.
+    pub async fn finish(mut self) -> Result<Written> {
         let rest = std::mem::take(&mut self.buffer).into();
         self.finish_with(rest).await
     }
@@ -70,7 +80,8 @@ impl ObjectWriter {
     }
 
     /// Writes `rest` without a copy, in place of the buffer, and commits.
-    pub(super) async fn finish_with(mut self, mut rest: Bytes) -> Result<String> {
+    pub(super) async fn finish_with(mut self, mut rest: Bytes) -> Result<Written> {
+        let size = self.sent_bytes + rest.len() as u64;
         let finished = async {
             let Self { object, store, options, .. } = &self;
             if self.sent_parts == 0 && self.failure.is_none() && rest.len() <= PART_BYTES {
@@ -84,7 +95,8 @@ impl ObjectWriter {
             }
             self.end().await?.ok_or_else(ended_early)
         };
-        finished.await.map_err(self.object.failed_to("write"))
+        let etag = finished.await.map_err(self.object.failed_to("write"))?;
+        Ok(Written { size, etag })
     }
 
     async fn end(&mut self) -> Result<Option<String>> {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use cloudbridge_core::queue::{Received, Stored, SubscribeOptions};
 use cloudbridge_core::{Capabilities, Cursor, Page};
+use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use tokio::time::Instant;
 
@@ -35,12 +36,8 @@ impl QueueClient {
     ///
     /// Where peeking is [emulated](crate::Support::Emulated) it shows only what can be received
     /// now, at most 10,000 messages or 32 MiB, and each counts as delivered once more.
-    pub fn peek(&self, max: usize) -> impl Stream<Item = Result<Stored>> + Send + Unpin + '_ {
-        Box::pin(self.peek_at_wire(max, Gaps::Warn).and_then(move |mut stored| async move {
-            let parcel = wire::unwrap(stored.message);
-            stored.message = claim_check::claim_or_url(&self.cloud, &stored.id, &parcel).await;
-            Ok(stored)
-        }))
+    pub fn peek(&self, max: usize) -> impl Stream<Item = Result<Stored>> + Send + Unpin + use<> {
+        self.peek_unwrapped(max, Gaps::Warn)
     }
 
     /// Like [`peek`](Self::peek), for a copy that must be complete. Where that warns of a message
@@ -48,12 +45,23 @@ impl QueueClient {
     pub fn peek_strictly(
         &self,
         max: usize,
-    ) -> impl Stream<Item = Result<Stored>> + Send + Unpin + '_ {
-        Box::pin(self.peek_at_wire(max, Gaps::Fail).and_then(move |mut stored| async move {
-            let claimed = claim_check::claim(&self.cloud, &wire::unwrap(stored.message)).await;
-            let id = &stored.id;
-            stored.message = claimed.map_err(|e| e.context(format_args!("message {id:?}")))?;
-            Ok(stored)
+    ) -> impl Stream<Item = Result<Stored>> + Send + Unpin + use<> {
+        self.peek_unwrapped(max, Gaps::Fail)
+    }
+
+    fn peek_unwrapped(&self, max: usize, gaps: Gaps) -> BoxStream<'static, Result<Stored>> {
+        let cloud = self.cloud.clone();
+        Box::pin(self.peek_at_wire(max, gaps).and_then(move |mut stored| {
+            let cloud = cloud.clone();
+            async move {
+                let (id, parcel) = (&stored.id, wire::unwrap(stored.message));
+                stored.message = match gaps {
+                    Gaps::Warn => claim_check::claim_or_url(&cloud, id, &parcel).await,
+                    Gaps::Fail => (claim_check::claim(&cloud, &parcel).await)
+                        .map_err(|error| error.context(format_args!("message {id:?}")))?,
+                };
+                Ok(stored)
+            }
         }))
     }
 
@@ -61,9 +69,13 @@ impl QueueClient {
         &self,
         max: usize,
         gaps: Gaps,
-    ) -> impl Stream<Item = Result<Stored>> + Send + Unpin + '_ {
-        let page = move |from| async move {
-            self.peek_page(from, max, gaps).await.map_err(self.endpoint.failed_to("peek at"))
+    ) -> BoxStream<'static, Result<Stored>> {
+        let queue = self.clone();
+        let page = move |from| {
+            let queue = queue.clone();
+            async move {
+                queue.peek_page(from, max, gaps).await.map_err(queue.endpoint.failed_to("peek at"))
+            }
         };
         Box::pin(paging::items(page).take(max))
     }

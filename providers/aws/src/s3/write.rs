@@ -42,7 +42,7 @@ macro_rules! described {
 macro_rules! conditional {
     ($request:expr, $precondition:expr) => {
         match $precondition {
-            Precondition::None => $request,
+            Precondition::Always => $request,
             Precondition::Absent => $request.if_none_match("*"),
             Precondition::Matches(etag) => $request.if_match(format!("\"{etag}\"")),
         }

@@ -60,7 +60,7 @@ impl Draft {
             request = request.header("x-ms-tags", Vec::from_iter(pairs).join("&"));
         }
         request = match precondition {
-            Precondition::None => request,
+            Precondition::Always => request,
             Precondition::Absent => request.header("if-none-match", "*"),
             Precondition::Matches(etag) => request.header("if-match", format!("\"{etag}\"")),
         };

@@ -21,7 +21,7 @@ fn start(
 ) -> Result<(RequestBuilder, Value)> {
     objects::segment(&at.key)?;
     let generation = match &options.precondition {
-        Precondition::None => None,
+        Precondition::Always => None,
         Precondition::Absent => Some("0"),
         Precondition::Matches(etag) if etag.parse::<u64>().is_ok_and(|it| it > 0) => Some(&**etag),
         Precondition::Matches(_) => {

@@ -44,7 +44,7 @@ fn encrypted(call: Call, options: &WriteOptions) -> Call {
 
 fn conditional(call: Call, precondition: &Precondition) -> Call {
     match precondition {
-        Precondition::None => call,
+        Precondition::Always => call,
         Precondition::Absent => call.header_if("if-none-match", Some("*")),
         Precondition::Matches(etag) => call.header_if("if-match", Some(etag)),
     }
