@@ -8,24 +8,26 @@ const USUAL_CAPACITY: usize = 100;
 /// A buffer that lasts this long keeps the handlers busy through a poll, and hoards next to nothing.
 const PERIOD: Duration = Duration::from_millis(50);
 
-/// How many messages polls have lately brought in a [`PERIOD`].
+/// How many messages have lately left the handlers in a [`PERIOD`]. What polls bring would not do:
+/// filling the buffer would count as a reason to grow it.
 pub(super) struct Flow {
     since: Instant,
-    current: usize,
+    passed_before: u64,
     last: usize,
 }
 
 impl Flow {
     pub(super) fn new(now: Instant) -> Self {
-        Self { since: now, current: 0, last: 0 }
+        Self { since: now, passed_before: 0, last: 0 }
     }
 
-    pub(super) fn record(&mut self, messages: usize, now: Instant) {
-        self.current += messages;
+    /// `passed` counts from the listener's start.
+    pub(super) fn observe(&mut self, passed: u64, now: Instant) {
         let elapsed = now - self.since;
         if elapsed >= PERIOD {
-            let last = self.current as f64 * PERIOD.div_duration_f64(elapsed);
-            *self = Self { since: now, current: 0, last: last as usize };
+            let lately = passed.saturating_sub(self.passed_before);
+            let last = lately as f64 * PERIOD.div_duration_f64(elapsed);
+            *self = Self { since: now, passed_before: passed, last: last as usize };
         }
     }
 

@@ -48,7 +48,6 @@ impl Polling {
         self.messages -= request.max;
         self.bytes -= request.max_bytes;
         self.is_busy = !received.is_empty();
-        self.flow.record(received.len(), Instant::now());
         let size = |received: &Received| crate::wire::size_once_unwrapped(&received.stored.message);
         let bytes: usize = received.iter().map(size).sum();
         self.mean_size = bytes.checked_div(received.len()).unwrap_or(self.mean_size);
@@ -83,13 +82,15 @@ impl<'a> Room<'a> {
         context: &'a Context,
         plan: &Plan,
         book: &Book,
-        polling: &Polling,
+        polling: &mut Polling,
         now: Instant,
     ) -> Self {
         let intake = &plan.intake;
+        let in_flight = in_flight(intake, book);
+        polling.flow.observe(book.totals.received.saturating_sub(in_flight as u64), now);
         let by_flow = polling.flow.capacity(plan.limits().max_receive_batch);
         let limit = limit(intake, book.pace, intake.queue_capacity.unwrap_or(by_flow));
-        let mut messages = limit.saturating_sub(in_flight(intake, book) + polling.messages);
+        let mut messages = limit.saturating_sub(in_flight + polling.messages);
 
         // Not every driver can limit a poll's bytes, so the count is limited by the usual size too.
         let unheld = intake.max_bytes.saturating_sub(book.bytes());
