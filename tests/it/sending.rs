@@ -157,25 +157,3 @@ fn a_client_outlives_the_runtime_on_which_it_was_first_used() {
     }
     assert_eq!(runtime().block_on(bodies(&cloud, "q.fifo")), "A2");
 }
-
-#[tokio::test(start_paused = true)]
-async fn the_whole_api_can_be_used_in_a_spawned_task() {
-    let task = tokio::spawn(async {
-        let cloud = Cloud::in_memory().await?;
-        let (queue, kv) = (cloud.queue("q"), cloud.kv());
-        queue.create().await?;
-        queue.send_batch(["x"]).await.remove(0)?;
-        queue.purge().await?;
-        queue.send("y").await?;
-        cloud
-            .listeners()
-            .listen("q", options(), async || Err::<(), _>(""))
-            .run_until_empty()
-            .await?;
-        queue.redrive().await?.run().await?;
-        kv.put_json("ready", &queue.stats().await?.ready).await?;
-        queue.delete().await?;
-        Ok::<_, Error>((kv.get_json::<u64>("ready").await?, cloud.queue_names().await?))
-    });
-    assert_eq!(task.await.unwrap().unwrap(), (Some(1), vec!["q.dlq".to_owned()]));
-}

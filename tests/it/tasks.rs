@@ -1,5 +1,6 @@
 //! Applications spawn these calls, so their futures must stay `Send`. No signature says so.
 
+use cloudbridge::memory::MemoryOutbox;
 use cloudbridge::prelude::*;
 use futures_util::TryStreamExt;
 
@@ -26,7 +27,9 @@ async fn queues_and_listeners_work_in_a_task() {
         assert_eq!(queue.move_to(&other).run().await?, 3);
         assert_eq!(other.stats().await?.ready, Some(3));
         other.purge().await?;
-        other.delete().await
+        other.delete().await?;
+        assert_eq!(cloud.queue_names().await?, ["q", "q.dlq"]);
+        Ok(())
     })
     .await;
 }
@@ -46,7 +49,9 @@ async fn keys_locks_objects_and_streams_work_in_a_task() {
         let stream = cloud.stream("s");
         stream.put("key", "1").await?;
         assert_eq!(stream.group("g").status().await?.len(), stream.shards().await?.len());
-        assert_eq!(cloud.outbox().relay().drain(0).await?.published, 0);
+
+        let outbox = cloud.outbox().store(MemoryOutbox::new());
+        assert_eq!(outbox.relay().drain(0).await?.published, 0);
         Ok(())
     })
     .await;

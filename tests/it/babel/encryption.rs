@@ -167,6 +167,7 @@ async fn nothing_is_published_in_clear_when_the_schema_cannot_be_looked_up() {
         }
     }
     let cloud = builder().schemas(Down).build().await.unwrap();
+    cloud.queue("q").create().await.unwrap();
     let refusal = cloud.queue("q").publish(&ada()).await.unwrap_err();
     assert!(refusal.is_retryable(), "{refusal:#}");
     assert_says(refusal, &[Joined::URN, "the registry is down"]);

@@ -61,11 +61,14 @@ impl TestCloud {
 
     /// What the queue's dead-letter queue holds, each with its cause.
     pub async fn dead_lettered(&self, queue: &str) -> Result<Vec<Message>> {
-        let dead_letters = self.cloud.queue(queue).dead_letters().await?;
-        if !dead_letters.exists().await? {
-            return Ok(Vec::new());
+        let found = async {
+            let dead_letters = self.cloud.queue(queue).dead_letters().await?;
+            dead_letters.peek(usize::MAX).map_ok(|stored| stored.message).try_collect().await
+        };
+        match found.await {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+            found => found,
         }
-        dead_letters.peek(usize::MAX).map_ok(|stored| stored.message).try_collect().await
     }
 
     /// Makes the queue refuse the next `count` messages, with an error that is not retried.
