@@ -7,12 +7,17 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use apalis::prelude::*;
+use redis::IntoConnectionInfo;
+use redis::io::tcp::TcpSettings;
 use sqlx::postgres::PgPool;
 use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions};
 
 use crate::BATCH;
 use crate::sample::measure;
 use crate::workload::{self, BYTES, CONCURRENCY, Order};
+
+/// Only there is a larger batch faster, by a quarter.
+const POSTGRES_BATCH: usize = 1000;
 
 #[derive(Default)]
 struct Tally {
@@ -94,7 +99,7 @@ async fn on_sqlite(fills: bool, file: &str, count: u64) -> Result<Option<i64>> {
 async fn on_postgres(fills: bool, url: &str, count: u64) -> Result<Option<i64>> {
     let pool = PgPool::connect(url).await?;
     apalis_postgres::PostgresStorage::setup(&pool).await?;
-    let config = config!(apalis_postgres::Config);
+    let config = config!(apalis_postgres::Config).batch_size(POSTGRES_BATCH);
     let storage = apalis_postgres::PostgresStorage::new(&pool).with_config(config);
     if fills {
         fill!(storage, count);
@@ -109,7 +114,9 @@ async fn on_postgres(fills: bool, url: &str, count: u64) -> Result<Option<i64>> 
 }
 
 async fn on_redis(fills: bool, url: &str, count: u64) -> Result<Option<i64>> {
-    let mut connection = apalis_redis::connect(url).await?;
+    let server =
+        url.into_connection_info()?.set_tcp_settings(TcpSettings::default().set_nodelay(true));
+    let mut connection = apalis_redis::connect(server).await?;
     let config = config!(apalis_redis::Config).emit_events(false);
     let storage = apalis_redis::RedisStorage::new(connection.clone()).with_config(config.clone());
     if fills {

@@ -11,7 +11,7 @@ mod workload;
 
 use anyhow::{Result, bail};
 
-/// What a peer takes at once. 1,024 is no faster.
+/// What a peer takes at once. On SQLite and Redis, 1,024 is no faster.
 const BATCH: usize = 256;
 
 #[tokio::main(worker_threads = 2)]

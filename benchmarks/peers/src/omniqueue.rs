@@ -17,6 +17,8 @@ use crate::{BATCH, meter};
 const QUEUE: &str = "jobs";
 /// A poll of SQS brings only ten, so several keep the handlers busy.
 const SQS_POLLERS: usize = 8;
+/// As much as CloudBridge gets.
+const RABBITMQ_PREFETCH: u16 = 2000;
 
 pub async fn drain(provider: &str, url: &str, count: u64) -> Result<()> {
     match provider {
@@ -118,7 +120,7 @@ fn rabbitmq(url: &str) -> RabbitMqConfig {
         consumer_tag: "one".into(),
         consume_options: <_>::default(),
         consume_arguments: <_>::default(),
-        consume_prefetch_count: Some(2 * BATCH as u16),
+        consume_prefetch_count: Some(RABBITMQ_PREFETCH),
         requeue_on_nack: true,
     }
 }

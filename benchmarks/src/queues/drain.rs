@@ -71,23 +71,24 @@ pub fn compare(
     let limit = best(|it| matches!(it, Entrant::Limit(_)))?;
     let (usual, tuned) = (best(|it| *it == Entrant::Usual)?, best(|it| *it == Entrant::Tuned)?);
     let bar = |name: &str, kind, sample: Sample| Bar { name: name.into(), kind, rate: sample.rate };
+    let bare = if provider == Provider::Memory { "channel and spawn" } else { "fastest loop" };
     let mut bars = vec![
-        bar("Fastest loop", Kind::Limit, limit),
+        bar(&format!("The {bare}"), Kind::Limit, limit),
         bar("CloudBridge, tuned", Kind::Ours, tuned),
         bar("CloudBridge", Kind::Ours, usual),
     ];
     let mut targets = vec![
-        ("of the fastest loop".into(), tuned.rate / limit.rate, Bound::AtLeast(share)),
+        (format!("tuned, of the {bare}"), tuned.rate / limit.rate, Bound::AtLeast(share)),
         ("default settings, of tuned".into(), usual.rate / tuned.rate, Bound::AtLeast(0.667)),
     ];
     for (entrant, theirs) in results {
         let Entrant::Peer(_, aim) = entrant else { continue };
         let (name, times) = (entrant.name(provider), tuned.rate / theirs.rate);
         bars.push(bar(&name, Kind::Peer, theirs));
-        targets.extend(aim.map(|aim| (format!("times {name}"), times, Bound::AtLeast(aim))));
+        targets.extend(aim.map(|aim| (format!("tuned, times {name}"), times, Bound::AtLeast(aim))));
         if provider == Provider::Sqs {
             let share = tuned.requests / theirs.requests;
-            targets.push((format!("of the requests of {name}"), share, Bound::AtMost(0.2)));
+            targets.push((format!("tuned, of the requests of {name}"), share, Bound::AtMost(0.2)));
         }
     }
     Ok((Panel { title: provider.to_string(), bars }, targets))

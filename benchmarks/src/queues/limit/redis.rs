@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Client, cmd, pipe};
+use redis::io::tcp::TcpSettings;
+use redis::{AsyncConnectionConfig, Client, IntoConnectionInfo, cmd, pipe};
 
 use super::{batches, body, decode};
 
@@ -10,7 +11,9 @@ type Entries = Vec<(String, ((), Vec<u8>))>;
 
 async fn connect(url: &str) -> Result<MultiplexedConnection> {
     let patient = AsyncConnectionConfig::new().set_response_timeout(None);
-    Ok(Client::open(url)?.get_multiplexed_async_connection_with_config(&patient).await?)
+    let server =
+        url.into_connection_info()?.set_tcp_settings(TcpSettings::default().set_nodelay(true));
+    Ok(Client::open(server)?.get_multiplexed_async_connection_with_config(&patient).await?)
 }
 
 pub async fn clear(url: &str, is_durable: bool) -> Result<()> {
