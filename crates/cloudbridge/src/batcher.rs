@@ -5,6 +5,8 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use tokio::runtime::Handle;
+
 use crate::guard::lock;
 
 /// How long a part of a batch waits for the rest, while another call shows that more is coming.
@@ -49,13 +51,22 @@ impl<C: Carrier> Batcher<C> {
     }
 
     pub(crate) fn push(self: &Arc<Self>, items: impl IntoIterator<Item = C::Item>) {
+        self.push_on(None, items);
+    }
+
+    /// Starts any further worker on `runtime`, or else on the current one.
+    pub(crate) fn push_on(
+        self: &Arc<Self>,
+        runtime: Option<&Handle>,
+        items: impl IntoIterator<Item = C::Item>,
+    ) {
         let mut state = lock(&self.state);
         state.waiting.extend(items);
         if state.waiting.is_empty() || state.starting || state.workers >= self.max_calls {
             return;
         }
         // Without a runtime, which is so only while one shuts down, nothing could be carried.
-        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
+        let Some(runtime) = runtime.cloned().or_else(|| Handle::try_current().ok()) else { return };
         state.workers += 1;
         state.starting = true;
         drop(state);

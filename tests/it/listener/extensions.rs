@@ -10,6 +10,7 @@ use cloudbridge::listener::{
     PendingAck, RetryPolicy, Room, Sink, Work,
 };
 use cloudbridge::prelude::*;
+use futures_util::FutureExt;
 use tokio::time::sleep;
 
 use crate::support::*;
@@ -148,4 +149,29 @@ async fn an_ack_processor_batches_and_what_it_keeps_is_sent_at_shutdown() {
     running.shutdown().await.unwrap();
     assert_eq!(spy.acks.entries(), [&["0", "1"][..], &["2", "3"], &["4"]]);
     assert_eq!(spy.acks.times(), [2, 4, 100]);
+}
+
+#[test]
+fn work_that_a_closed_runtime_refuses_is_dropped_without_a_panic() {
+    struct HandsOver(tokio::sync::mpsc::Sender<Vec<Work>>);
+    #[async_trait]
+    impl Sink for HandsOver {
+        async fn dispatch(&self, poll: Vec<Work>) {
+            self.0.send(poll).await.unwrap();
+        }
+    }
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let (sender, mut polls) = tokio::sync::mpsc::channel(1);
+    let (_running, work) = runtime.block_on(async {
+        let cloud = memory().await;
+        send(&cloud, "q", ["x"]).await;
+        let running = listen(&cloud, "q", options().sink(HandsOver(sender)), async || {}).await;
+        (running, polls.recv().await.unwrap().remove(0))
+    });
+    let closed = runtime.handle().clone();
+    drop(runtime);
+
+    let _inside = closed.enter();
+    let refusal = tokio::spawn(work.run()).now_or_never().unwrap().unwrap_err();
+    assert!(refusal.is_cancelled(), "{refusal}");
 }

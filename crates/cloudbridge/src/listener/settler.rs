@@ -146,8 +146,8 @@ impl Settler {
     }
 
     pub(super) fn send(&self, errands: impl IntoIterator<Item = Errand>) {
-        let _in_runtime = self.runtime.enter();
-        self.batcher.push(errands);
+        // Entering the runtime would panic where a closed one drops work inside `tokio::spawn`.
+        self.batcher.push_on(Some(&self.runtime), errands);
     }
 }
 
