@@ -13,13 +13,13 @@ use super::{BACKLOG, Provider, Target};
 use crate::runner::{Bound, Runner, Subject, output_of};
 use crate::sample::Sample;
 
-const TUNED_CAPACITY: usize = 2000;
+const ROOMY_CAPACITY: usize = 2000;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Entrant {
     Limit(Loop),
     Usual,
-    Tuned,
+    Roomy,
     /// With how many times its rate we aim for.
     Peer(Peer, Option<f64>),
 }
@@ -54,7 +54,7 @@ pub fn compare(
 ) -> Result<(Panel, Vec<Target>)> {
     let (share, rivals) = aims(provider);
     let mut entrants = Vec::from_iter(Loop::all(provider).into_iter().map(Entrant::Limit));
-    entrants.extend([Entrant::Usual, Entrant::Tuned]);
+    entrants.extend([Entrant::Usual, Entrant::Roomy]);
     entrants
         .extend(rivals.iter().filter_map(|&(peer, aim)| peers.and(Some(Entrant::Peer(peer, aim)))));
 
@@ -69,12 +69,14 @@ pub fn compare(
         wanted.max_by(|a, b| a.rate.total_cmp(&b.rate)).context("a subject did not run")
     };
     let limit = best(|it| matches!(it, Entrant::Limit(_)))?;
-    let (usual, tuned) = (best(|it| *it == Entrant::Usual)?, best(|it| *it == Entrant::Tuned)?);
+    let usual = best(|it| *it == Entrant::Usual)?;
+    // On SQS the default is the better setting: a large buffer only opens more polls.
+    let tuned = best(|it| matches!(it, Entrant::Usual | Entrant::Roomy))?;
     let bar = |name: &str, kind, sample: Sample| Bar { name: name.into(), kind, rate: sample.rate };
     let bare = if provider == Provider::Memory { "channel and spawn" } else { "fastest loop" };
     let mut bars = vec![
         bar(&format!("The {bare}"), Kind::Limit, limit),
-        bar("CloudBridge, tuned", Kind::Ours, tuned),
+        bar("CloudBridge, buffer set", Kind::Ours, best(|it| *it == Entrant::Roomy)?),
         bar("CloudBridge", Kind::Ours, usual),
     ];
     let mut targets = vec![
@@ -99,7 +101,7 @@ impl Entrant {
         match self {
             Self::Limit(how) => how.name(provider),
             Self::Usual => "CloudBridge".into(),
-            Self::Tuned => format!("CloudBridge, `queueCapacity: {TUNED_CAPACITY}`"),
+            Self::Roomy => format!("CloudBridge, `queueCapacity: {ROOMY_CAPACITY}`"),
             Self::Peer(Peer::Apalis, _) => "apalis, tuned".into(),
             Self::Peer(Peer::Omniqueue, _) => "omniqueue".into(),
             Self::Peer(Peer::BullMq, _) => "BullMQ".into(),
@@ -113,7 +115,7 @@ impl Entrant {
         };
         match self {
             Self::Usual => ours(None),
-            Self::Tuned => ours(Some(TUNED_CAPACITY)),
+            Self::Roomy => ours(Some(ROOMY_CAPACITY)),
             Self::Limit(how) => Site::with(provider, |site| {
                 site.run(Task::FillByHand { count, batch: SEND_BATCH })?;
                 site.ask(Task::DrainByHand { count, how })
