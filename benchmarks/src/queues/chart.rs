@@ -3,7 +3,7 @@
 const WIDTH: usize = 720;
 const ROW: usize = 20;
 const TITLE_WIDTH: usize = 112;
-const BARS_START: usize = 250;
+const BARS_START: usize = 270;
 const LONGEST_BAR: f64 = 390.0;
 
 pub struct Panel {
