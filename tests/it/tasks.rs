@@ -27,6 +27,8 @@ async fn queues_and_listeners_work_in_a_task() {
         assert_eq!(queue.move_to(&other).run().await?, 3);
         assert_eq!(other.stats().await?.ready, Some(3));
         other.purge().await?;
+        other.send("4").await?;
+        assert_eq!(other.stats().await?.ready, Some(1));
         other.delete().await?;
         assert_eq!(cloud.queue_names().await?, ["q", "q.dlq"]);
         Ok(())
