@@ -45,6 +45,8 @@ async fn a_file_that_cannot_be_read_says_why() {
         (utf16, "save it as UTF-8"),
         ("cloud:\n\tprovider: memory".into(), "tab"),
         ("cloud:\n  provider: [".into(), "at line 2"),
+        ("cloud:\n\u{a0}\u{a0}provider: memory".into(), "no-break spaces"),
+        ("shop: 1\nshop: 2".into(), "key `shop` is not allowed here"),
         ("- a list".into(), "expected"),
         ("cloud.provider: memory\ncloud: {provider: sqlite}".into(), "set twice"),
         (vec![b'#'; 2 << 20], "over the limit of 1 MiB"),
@@ -55,4 +57,26 @@ async fn a_file_that_cannot_be_read_says_why() {
     }
     let missing = refusal(Cloud::builder().config_file("nowhere.yaml")).await;
     assert_says(missing, &["nowhere.yaml does not exist"]);
+}
+
+#[tokio::test]
+async fn a_key_that_has_lost_its_indent_gets_a_warning() {
+    let cloud = load("cloud:\nmessaging:\n  retry: {maxAttempts: 2}").await;
+    assert_says(
+        &cloud.config().warnings()[0],
+        &[":3: messaging.retry.maxAttempts", "under `cloud`"],
+    );
+    let own = load("cloud: {provider: memory}\nmessaging:\n  retry: {maxAttempts: 2}").await;
+    assert_eq!(own.config().warnings(), [""; 0]);
+}
+
+#[tokio::test]
+async fn a_variable_from_a_crlf_file_loses_its_carriage_return() {
+    let variables = [("CLOUD_STORAGE_TABLENAME", "orders\r"), ("SHOP", " a b \r")];
+    let cloud = Folder::with("cloud.provider: memory\nname: ${SHOP}");
+    let cloud = cloud.builder().variables(variables).build().await.unwrap();
+    assert_eq!(
+        [shown(&cloud, "cloud.storage.tableName"), shown(&cloud, "name")],
+        ["orders", " a b "]
+    );
 }

@@ -77,7 +77,7 @@ impl Sources {
             None if self.default_file => DEFAULT_FILES.map(PathBuf::from).to_vec(),
             None => Vec::new(),
         };
-        let base = read_first(&candidates).await?;
+        let base = read_one_of(&candidates).await?;
         if let (Some(path), None) = (&named, &base) {
             let problem = format!("the configuration file {} does not exist", path.display());
             return Err(Error::new(ErrorKind::Config, problem));
@@ -86,7 +86,7 @@ impl Sources {
         let place = Place { profile: self.profile(), is_kubernetes: self.is_kubernetes() };
         let profile_files = |name| candidates.iter().map(|b| profile_file(b, name)).collect();
         let files: Vec<_> = place.profile.map(profile_files).unwrap_or_default();
-        let file = read_first(&files).await?;
+        let file = read_one_of(&files).await?;
 
         let (mut documents, mut has_profile) = (Vec::new(), file.is_some());
         for document in base.into_iter().chain(file).flatten() {
@@ -115,10 +115,17 @@ fn profile_file(base: &Path, profile: &str) -> PathBuf {
     base.with_file_name(name)
 }
 
-async fn read_first(candidates: &[PathBuf]) -> Result<Option<Vec<Vec<Property>>>> {
+async fn read_one_of(candidates: &[PathBuf]) -> Result<Option<Vec<Vec<Property>>>> {
+    let mut found = None;
     for path in candidates {
         match read(path).await {
-            Ok(text) => return yaml::parse(path, &text).map(Some),
+            Ok(text) => {
+                if let Some((other, _)) = found.replace((path, text)) {
+                    let (one, other) = (other.display(), path.display());
+                    let problem = format!("both {one} and {other} exist; merge them into one");
+                    return Err(Error::new(ErrorKind::Config, problem));
+                }
+            }
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             Err(error) => {
                 let problem = format!("cannot read {}: {error}", path.display());
@@ -126,7 +133,7 @@ async fn read_first(candidates: &[PathBuf]) -> Result<Option<Vec<Vec<Property>>>
             }
         }
     }
-    Ok(None)
+    found.map(|(path, text)| yaml::parse(path, &text)).transpose()
 }
 
 async fn read(path: &Path) -> io::Result<String> {
@@ -149,6 +156,20 @@ pub(super) fn checked(mut document: Vec<Property>, schema: &Schema) -> Result<Ve
         }
     }
     Ok(document)
+}
+
+/// A warning for the first key that was probably meant to be under `cloud`.
+pub(super) fn misplaced(all: &[Property], schema: &Schema) -> Option<String> {
+    let is_cloud_empty = all.iter().any(|it| it.path.len() == 1 && it.is_under(&["cloud"]));
+    let has_lost_its_indent = |property: &Property| {
+        let mut indented = property.clone();
+        indented.path.insert(0, Segment::whole("cloud"));
+        is_cloud_empty && schema.check(&mut indented).is_ok()
+    };
+    let is_ours = |it: &&Property| {
+        it.is_under(&["cloudbridge"]) || it.is_under(&["provider"]) || has_lost_its_indent(it)
+    };
+    Some(all.iter().find(is_ours)?.mistake("has no effect; our keys go under `cloud`").to_string())
 }
 
 fn from_variable(name: &str, value: &str, schema: &Schema, known: &[Property]) -> Option<Property> {

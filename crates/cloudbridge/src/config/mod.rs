@@ -96,11 +96,7 @@ impl Config {
         }
 
         let mut warnings: Vec<_> = properties.all.iter().filter_map(spring::warning).collect();
-        let is_misplaced =
-            |p: &&Property| p.is_under(&["cloudbridge"]) || p.is_under(&["provider"]);
-        if let Some(property) = properties.all.iter().find(is_misplaced) {
-            warnings.push(property.mistake("has no effect; our keys go under `cloud`").to_string());
-        }
+        warnings.extend(layers::misplaced(&properties.all, &stack.schema));
         let (properties, stack) = (Mutex::new(Arc::new(properties)), stack.into());
         Ok(Self { properties, stack, defaults, warnings, providers, settings, selection })
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
-use serde_saphyr::{NonFiniteFloatPolicy, Spanned};
+use serde_saphyr::{NonFiniteFloatPolicy, Spanned, UserMessageFormatter};
 
 use super::property::{Origin, Property, Segment, Value};
 use crate::{Error, ErrorKind, Result};
@@ -23,6 +23,7 @@ pub(super) fn parse(path: &Path, text: &str) -> Result<Vec<Vec<Property>>> {
         Error::new(ErrorKind::Config, format!("{}: {problem}", path.display()))
     };
     let documents: Vec<Spanned<Node>> = serde_saphyr::from_str_multiple_with_options(text, options)
+        .map_err(|error| error.render_with_formatter(&UserMessageFormatter))
         .map_err(|error| invalid(&format_args!("not valid YAML: {error}")))?;
 
     let file = File { path: path.into(), text };
@@ -30,7 +31,14 @@ pub(super) fn parse(path: &Path, text: &str) -> Result<Vec<Vec<Property>>> {
         Node::Map(_) | Node::Null => {
             let mut properties = file.properties(document);
             properties.retain(|property| !property.path.is_empty());
-            Ok(properties)
+            // Text from a web page has them, and to YAML they are part of the key.
+            let is_indent = |segment: &Segment| segment.text.starts_with('\u{a0}');
+            match properties.iter().find(|property| property.path.iter().any(is_indent)) {
+                Some(pasted) => {
+                    Err(pasted.mistake("it is indented with no-break spaces; use plain ones"))
+                }
+                None => Ok(properties),
+            }
         }
         _ => Err(invalid(&"expected YAML keys such as `cloud:` at the top level")),
     };

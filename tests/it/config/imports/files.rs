@@ -9,7 +9,7 @@ use cloudbridge_conformance::SecretStore;
 
 use super::text;
 use crate::support::stores::{importing, passes_secret_suite};
-use crate::support::{assert_says, builder};
+use crate::support::{Warnings, assert_says, builder};
 
 struct Files(PathBuf);
 
@@ -42,6 +42,19 @@ async fn a_file_is_read_as_people_save_it() {
     }
     fs::write(&path, vec![b'x'; (1 << 20) + 1]).unwrap();
     assert_says(importing(builder(), &entry).await.unwrap_err(), &[&entry, "1 MiB"]);
+}
+
+#[tokio::test]
+async fn broken_json_gets_a_warning_that_does_not_quote_it() {
+    let (folder, json) = (tempfile::tempdir().unwrap(), r#"{"word": "hunter2",}"#);
+    let utf16 = format!("\u{feff}{json}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for (saved, cause) in [(Vec::from(json), "trailing comma"), (utf16, "not UTF-8")] {
+        fs::write(folder.path().join("db.json"), saved).unwrap();
+        let warnings = Warnings::record();
+        importing(builder(), &Files(folder.path().into()).entry("db.json")).await.unwrap();
+        assert_says(warnings.text(), &["db.json", cause]);
+        assert!(!warnings.text().contains("hunter2"));
+    }
 }
 
 #[cfg(unix)]

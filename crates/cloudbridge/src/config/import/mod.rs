@@ -20,6 +20,8 @@ use crate::{Error, ErrorKind, Result, guard};
 
 const AT_ONCE: usize = 16;
 
+type Members<'a> = BTreeMap<String, &'a RawValue>;
+
 /// One name of an entry, and who fetches it.
 #[derive(Clone)]
 pub(super) struct Import {
@@ -69,11 +71,19 @@ impl Import {
 
 /// The members of a JSON object, or else the secret itself under the end of its name.
 fn members(name: &str, value: SecretValue) -> Vec<(String, Option<SecretValue>)> {
-    if let SecretValue::Text(text) = &value
-        && let Ok(object) = serde_json::from_str::<BTreeMap<String, &RawValue>>(without_mark(text))
-    {
-        let member = |(key, json)| (key, text_of(json).map(SecretValue::Text));
-        return object.into_iter().map(member).collect();
+    let text = str::from_utf8(value.as_bytes()).map(without_mark);
+    // Neither cause quotes the secret.
+    let problem = match text.map(|text| (text, serde_json::from_str::<Members<'_>>(text))) {
+        Ok((_, Ok(object))) if matches!(value, SecretValue::Text(_)) => {
+            let member = |(key, json)| (key, text_of(json).map(SecretValue::Text));
+            return object.into_iter().map(member).collect();
+        }
+        Ok((text, Err(error))) if text.trim_start().starts_with('{') => Some(error.to_string()),
+        Err(_) if name.to_lowercase().ends_with(".json") => Some("it is not UTF-8".to_owned()),
+        _ => None,
+    };
+    if let Some(problem) = problem {
+        tracing::warn!("the secret {name:?} is taken as one value, not as JSON: {problem}");
     }
     vec![(name.rsplit('/').next().unwrap_or(name).to_owned(), Some(value))]
 }
