@@ -39,6 +39,6 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         let raw = cloud.drivers().queues().await.unwrap().open(&QueueSpec::new("q")).await.unwrap();
         raw.send(vec![Outgoing::new(message)]).await.unwrap();
         assert_eq!(queue.peek(2).try_collect::<Vec<_>>().await.unwrap().len(), 2);
-        assert_eq!(queue.move_to(&other).run().await.unwrap(), 2);
+        assert_eq!(queue.move_to(&other).run().await.unwrap().count, 2);
     });
 });

@@ -61,7 +61,7 @@ async fn one_payload_lasts_through_retries_dead_letters_a_redrive_and_the_ack() 
         assert!(
             letter.body() == sent.body() && letter.header(headers::SOURCE_QUEUE) == Some(queue)
         );
-        assert_eq!(cloud.queue(queue).redrive().await.unwrap().run().await.unwrap(), 1);
+        assert_eq!(cloud.queue(queue).redrive().await.unwrap().run().await.unwrap().count, 1);
         assert_eq!(handle(&cloud, queue, &sent, false).await, [true]);
 
         let [payload] = &payloads(&cloud).await[..] else { panic!("not one payload") };
@@ -192,7 +192,7 @@ async fn an_envelope_of_any_size_reaches_its_typed_handler() {
         std::future::ready(if seen.push(scan.pages.len()) <= 3 { Err("no") } else { Ok(()) })
     };
     drain(&cloud, "q", options(), handler.clone()).await;
-    assert_eq!(cloud.queue("q").redrive().await.unwrap().run().await.unwrap(), 1);
+    assert_eq!(cloud.queue("q").redrive().await.unwrap().run().await.unwrap().count, 1);
     drain(&cloud, "q", options(), handler).await;
     assert_eq!((sizes.entries(), counts(&cloud, "q").await), (vec![SIZE; 4], [0; 4]));
 }

@@ -23,8 +23,8 @@ async fn queues_and_listeners_work_in_a_task() {
         queue.publish(Message::from("3")).await?;
         let refuse = async || Err::<(), _>(permanent("no"));
         cloud.listeners().listen("q", options(), refuse).run_until_empty().await?;
-        assert_eq!(queue.redrive().await?.run().await?, 3);
-        assert_eq!(queue.move_to(&other).run().await?, 3);
+        assert_eq!(queue.redrive().await?.run().await?.count, 3);
+        assert_eq!(queue.move_to(&other).run().await?.count, 3);
         assert_eq!(other.stats().await?.ready, Some(3));
         other.purge().await?;
         other.send("4").await?;

@@ -23,7 +23,7 @@ async fn a_redrive_restores_each_message_with_its_group_despite_deduplication() 
         queue.send_with(sent.clone(), SendOptions::new().deduplication_id("1")).await.unwrap();
         for _ in 0..2 {
             drain(&cloud, "q.fifo", options(), fail).await;
-            assert_eq!(queue.redrive().await.unwrap().run().await.unwrap(), 1);
+            assert_eq!(queue.redrive().await.unwrap().run().await.unwrap().count, 1);
             assert_eq!(peek(&cloud, "q.fifo").await, std::slice::from_ref(&sent));
             assert_eq!(counts(&cloud, "q.fifo").await, [1, 0, 0, 0]);
         }
@@ -38,7 +38,7 @@ async fn a_redrive_that_races_a_failing_listener_ends() {
     running.drained().await.unwrap();
     spy.add_latency(millis(5));
 
-    assert_eq!(cloud.queue("q").redrive().await.unwrap().run().await.unwrap(), 35);
+    assert_eq!(cloud.queue("q").redrive().await.unwrap().run().await.unwrap().count, 35);
     finish(&running).await;
     assert_eq!(counts(&cloud, "q").await, [0, 0, 0, 35]);
 }
@@ -51,7 +51,7 @@ async fn a_redrive_leaves_the_dead_letters_of_other_queues() {
         send(&cloud, queue, [body]).await;
         drain(&cloud, queue, options(), fail).await;
     }
-    assert_eq!(cloud.queue("x").redrive().await.unwrap().run().await.unwrap(), 2);
+    assert_eq!(cloud.queue("x").redrive().await.unwrap().run().await.unwrap().count, 2);
     assert_eq!(peek(&cloud, "x").await, ["x1", "x2"].map(Message::from));
     assert_eq!(counts(&cloud, "both").await, [2, 0, 0, 0]);
 }
@@ -64,7 +64,7 @@ async fn a_move_crosses_providers_in_order_up_to_its_limit() {
     let cloud = cloud.build().await.unwrap();
     send(&cloud, "q", numbers(5)).await;
 
-    assert_eq!(cloud.queue("q").move_to(&cloud.queue("disk")).max(3).run().await.unwrap(), 3);
+    assert_eq!(cloud.queue("q").move_to(&cloud.queue("disk")).max(3).run().await.unwrap().count, 3);
     assert_eq!(peek(&cloud, "disk").await, ["0", "1", "2"].map(Message::from));
     assert_eq!(peek(&cloud, "q").await, ["3", "4"].map(Message::from));
     assert_eq!(cloud.queue_names().await.unwrap(), ["q"]);
@@ -120,17 +120,17 @@ async fn a_filter_takes_just_its_messages_at_its_rate_on_any_broker() {
         send(&cloud, "q", numbers(600)).await;
         let (queue, rate) = (cloud.queue("q"), NonZeroU32::MIN);
         let odd_ones = || queue.move_to(&cloud.queue("to")).only(is_odd).max(290);
-        assert_eq!(odd_ones().dry_run().await.unwrap(), 290, "{broker:?}");
+        assert_eq!(odd_ones().dry_run().await.unwrap().count, 290, "{broker:?}");
         assert!(!cloud.queue("to").exists().await.unwrap());
 
         // This outlasts the leases of those that stay.
         let began = Instant::now();
-        assert_eq!(odd_ones().rate(rate).run().await.unwrap(), 290, "{broker:?}");
+        assert_eq!(odd_ones().rate(rate).run().await.unwrap().count, 290, "{broker:?}");
         assert_eq!(began.elapsed().as_secs(), 289, "{broker:?}");
         let odd = numbers(580).into_iter().skip(1).step_by(2).map(Message::from);
         assert_eq!(peek(&cloud, "to").await, Vec::from_iter(odd), "{broker:?}");
 
-        assert_eq!(queue.discard().only(is_odd).run().await.unwrap(), 10, "{broker:?}");
+        assert_eq!(queue.discard().only(is_odd).run().await.unwrap().count, 10, "{broker:?}");
         assert_eq!(counts(&cloud, "q").await, [300, 0, 0, 0], "{broker:?}");
     }
 }
@@ -142,7 +142,7 @@ async fn a_message_deep_in_a_group_is_found_or_said_to_be_out_of_reach() {
         send(&cloud, "q.fifo", numbers(1500).into_iter().map(|n| Message::from(n).with_group("g")))
             .await;
         let one = cloud.queue("q.fifo").discard().only(|it| it.message.body() == "1400");
-        assert_eq!(one.run().await.unwrap(), moved);
+        assert_eq!(one.run().await.unwrap().count, moved);
         assert_eq!(counts(&cloud, "q.fifo").await, [1500 - moved, 0, 0, 0]);
         assert_eq!(warnings.text().contains("only 10 messages"), moved == 0, "{}", warnings.text());
     }
@@ -157,7 +157,7 @@ async fn a_filtered_redrive_that_races_a_failing_listener_ends() {
         running.drained().await.unwrap();
 
         let redrive = cloud.queue("q").redrive().await.unwrap().only(is_odd);
-        assert_eq!(redrive.rate(NonZeroU32::new(100).unwrap()).run().await.unwrap(), 600);
+        assert_eq!(redrive.rate(NonZeroU32::new(100).unwrap()).run().await.unwrap().count, 600);
         finish(&running).await;
         assert_eq!(counts(&cloud, "q").await, [0, 0, 0, 1200]);
     }
@@ -171,7 +171,7 @@ async fn a_stopped_transfer_gives_back_all_that_it_holds() {
         let transfer =
             cloud.queue("q").move_to(&cloud.queue("to")).only(is_odd).rate(NonZeroU32::MIN);
         let transfer = transfer.stop_on(stop.clone()).on_progress(move |_| stop.cancel());
-        assert_eq!(transfer.run().await.unwrap(), 1);
+        assert_eq!(transfer.run().await.unwrap().count, 1);
         assert_eq!(counts(&cloud, "q").await, [39, 0, 0, 0]);
     }
 }

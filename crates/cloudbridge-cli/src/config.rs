@@ -27,13 +27,15 @@ impl Command {
         let Self::Get { key, reveal } = self else {
             return list(&cloud.config().settings(), false, terminal);
         };
-        let mut settings = cloud.config().settings_under(&key);
+        let (mut settings, mut dots) =
+            (cloud.config().settings_under(&key), key.matches('.').count());
         if settings.is_empty() {
-            settings = cloud.config().settings_under(&format!("cloud.{key}"));
+            (settings, dots) = (cloud.config().settings_under(&format!("cloud.{key}")), dots + 1);
         }
+        let is_the_key = |setting: &Setting| setting.key().matches('.').count() == dots;
         match settings.as_slice() {
             [] => bail!("{key} is not set; `cloudbridge config show` lists what is"),
-            [only] if !terminal.json => {
+            [only] if !terminal.json && is_the_key(only) => {
                 // A binary secret is written exactly.
                 let is_text = str::from_utf8(value(only, reveal)).is_ok();
                 terminal.write(&[value(only, reveal), if is_text { b"\n" } else { b"" }].concat())

@@ -102,7 +102,7 @@ impl Encryption {
 async fn read_envelope() -> Result<Envelope> {
     let body = Input::open(Path::new("-")).await?.whole().await?;
     let envelope = Envelope::decode(&body).context("standard input is no envelope")?;
-    envelope.check().context("the envelope is not accepted")?;
+    envelope.check()?;
     envelope.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
     Ok(envelope)
 }

@@ -84,12 +84,8 @@ impl Input {
             1..=MAX_BODY_BYTES => {}
             _ => bail!("line {number} of {name} is over the limit of {} MiB", MAX_BODY_BYTES >> 20),
         }
-        let text = String::from_utf8(bytes).map_err(|_| {
-            anyhow!(
-                "line {number} of {name} is not UTF-8; save it as UTF-8, or send its bytes as one \
-                 message with --whole"
-            )
-        })?;
+        let text = String::from_utf8(bytes)
+            .map_err(|_| anyhow!("line {number} of {name} is not UTF-8; save it as UTF-8"))?;
         self.line = number;
         // Files that were joined have a byte-order mark on more than their first line.
         Ok(Some(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned()))

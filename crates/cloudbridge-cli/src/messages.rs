@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use anyhow::{Result, bail};
 use clap::Args;
 use cloudbridge::listener::shutdown_signal;
-use cloudbridge::queue::Transfer;
+use cloudbridge::queue::{Transfer, Transferred};
 use cloudbridge::{CancellationToken, Message, QueueClient, Support};
 use serde_json::{Value, json};
 
@@ -100,7 +100,7 @@ impl Pace {
         let transfer = self.rate.into_iter().fold(transfer.max(max), Transfer::rate);
         if self.dry_run {
             warn_if_costly(from).await?;
-            let count = transfer.dry_run().await?;
+            let count = transfer.dry_run().await?.count;
             let mut record = json!({ format!("would_{verb}"): count });
             let mut amount = counted(count, "message");
             if count < max && looking_delivers(from).await? {
@@ -115,8 +115,8 @@ impl Pace {
             (CancellationToken::new(), shutdown_signal()?, bar.clone());
         let transfer = transfer.stop_on(stop.clone()).on_progress(move |n| shown.set_position(n));
         let mut running = std::pin::pin!(transfer.run());
-        let count = tokio::select! {
-            count = &mut running => count?,
+        let Transferred { count, .. } = tokio::select! {
+            done = &mut running => done?,
             () = interrupted => {
                 stop.cancel();
                 running.await?
@@ -140,5 +140,6 @@ pub(crate) async fn purge(queue: &QueueClient, terminal: Terminal) -> Result<()>
     let messages = count.map_or("all messages".to_owned(), |count| counted(count, "message"));
     terminal.confirm(format_args!("remove {messages} from {name:?}")).await?;
     queue.purge().await?;
-    terminal.done(format_args!("purged {name:?}"), json!({ "purged": name }))
+    let left = queue.stats().await?.known_total();
+    terminal.done(format_args!("purged {name:?}"), json!({ "removed": null, "left": left }))
 }

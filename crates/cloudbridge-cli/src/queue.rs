@@ -1,9 +1,11 @@
 //! `cloudbridge queue`.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 use clap::Subcommand;
 use cloudbridge::setup::{Resource, ResourceKind};
-use cloudbridge::{Cloud, CloudBuilder};
+use cloudbridge::{Cloud, CloudBuilder, QueueClient};
 use futures_util::TryStreamExt;
 use serde_json::json;
 
@@ -93,7 +95,14 @@ impl Command {
                 terminal.done(format_args!("deleted {name:?}"), json!({ "deleted": name }))
             }
             Self::Stats { queues } if queues.is_empty() => {
-                stats(cloud, &cloud.queue_names().await?, terminal).await
+                let mut names = Vec::new();
+                for queue in configured_and(cloud, &cloud.queue_names().await?) {
+                    if !is_configured(&queue, cloud) || queue.exists().await? {
+                        names.push(queue.name().to_owned());
+                    }
+                }
+                names.sort();
+                stats(cloud, &names, terminal).await
             }
             Self::Stats { queues } => stats(cloud, &queues, terminal).await,
             Self::Peek { queue, max } => {
@@ -115,6 +124,20 @@ impl Command {
             }
         }
     }
+}
+
+/// The queues of `cloud.queues`, then the rest of `listed`. Only under its logical name does a
+/// queue have its settings, and so its dead letters.
+pub(crate) fn configured_and(cloud: &Cloud, listed: &[String]) -> Vec<QueueClient> {
+    let mut all = Vec::from_iter(cloud.config().queue_names().map(|name| cloud.queue(name)));
+    let known = all.iter().flat_map(|queue| [queue.name(), queue.destination()]);
+    let known: HashSet<_> = known.map(str::to_owned).collect();
+    all.extend(listed.iter().filter(|name| !known.contains(*name)).map(|name| cloud.queue(name)));
+    all
+}
+
+pub(crate) fn is_configured(queue: &QueueClient, cloud: &Cloud) -> bool {
+    cloud.config().queue_names().any(|name| name == queue.name())
 }
 
 async fn stats(cloud: &Cloud, names: &[String], terminal: Terminal) -> Result<()> {

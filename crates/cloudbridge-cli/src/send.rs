@@ -74,8 +74,9 @@ impl Send {
 
     fn envelope(&self, urn: &str, data: &[u8]) -> Result<Envelope> {
         let data = data.strip_prefix("\u{feff}".as_bytes()).unwrap_or(data);
-        let data: &RawValue = serde_json::from_slice(data)
-            .map_err(|error| misuse(format!("with --urn, a message must be JSON: {error}")))?;
+        let data: &RawValue = serde_json::from_slice(data).map_err(|error| {
+            misuse(format!("with --urn, a message must be JSON in UTF-8: {error}"))
+        })?;
         let made = Envelope::make(urn, data).queue(&self.queue).build();
         made.map_err(|error| misuse(format!("{error:#}")))
     }

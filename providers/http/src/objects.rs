@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use cloudbridge_core::object::{Chunk, ObjectInfo};
+use cloudbridge_core::object::{Chunk, Commit, ObjectInfo};
 use cloudbridge_core::{Error, ErrorKind, Result};
 use reqwest::StatusCode;
 
@@ -43,6 +43,11 @@ pub fn chunk(reply: &Reply, range: &Range<u64>, etag: String) -> Result<Option<C
 /// The `ETag` header, without its quotes.
 pub fn etag(reply: &Reply) -> Result<String> {
     Ok(reply.required("etag")?.trim_matches('"').to_owned())
+}
+
+/// What the reply to a write tells.
+pub fn commit(reply: &Reply, version_header: &str) -> Result<Commit> {
+    Ok(Commit::new(etag(reply)?, reply.header(version_header).map(str::to_owned)))
 }
 
 /// What a `HEAD` tells. The headers of user metadata start with `user_prefix`.

@@ -3,7 +3,7 @@ use std::ops::{Bound, Range};
 use std::sync::{Arc, Mutex};
 
 use cloudbridge_core::object::{
-    Chunk, Listed, Location, ObjectCapabilities, ObjectDriver, ObjectInfo, Part, Upload,
+    Chunk, Commit, Listed, Location, ObjectCapabilities, ObjectDriver, ObjectInfo, Part, Upload,
     WriteOptions,
 };
 use cloudbridge_core::{Bytes, Cursor, Error, ErrorKind, Page, Result, async_trait, clock, store};
@@ -47,7 +47,7 @@ impl ObjectDriver for MemoryObjects {
         Ok((range.start < size).then(|| Chunk::new(bytes(), size, etag)))
     }
 
-    async fn put(&self, at: &Location, body: Bytes, options: &WriteOptions) -> Result<String> {
+    async fn put(&self, at: &Location, body: Bytes, options: &WriteOptions) -> Result<Commit> {
         let mut buckets = enter(&self.0).await;
         let old = buckets.objects.get(&place(at)).map(|(info, _)| info.etag.as_str());
         if !options.precondition.holds_for(old) {
@@ -58,7 +58,7 @@ impl ObjectDriver for MemoryObjects {
         let mut info = ObjectInfo::new(body.len() as u64, etag.clone(), Some(clock::now()));
         info.metadata = options.metadata.clone();
         buckets.objects.insert(place(at), (info, body));
-        Ok(etag)
+        Ok(Commit::new(etag, None))
     }
 
     async fn begin(&self, at: &Location, options: &WriteOptions) -> Result<Arc<dyn Upload>> {
@@ -114,7 +114,7 @@ impl Upload for MemoryUpload {
         Ok(String::new())
     }
 
-    async fn finish(&self, _: Vec<String>) -> Result<String> {
+    async fn finish(&self, _: Vec<String>) -> Result<Commit> {
         let body = Vec::from_iter(enter(&self.parts).await.values().cloned()).concat();
         self.objects.put(&self.at, body.into(), &self.options).await
     }

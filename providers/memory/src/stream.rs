@@ -49,7 +49,7 @@ impl StreamDriver for MemoryStreams {
         Ok(())
     }
 
-    async fn open(&self, name: &str) -> Result<Arc<dyn Stream>> {
+    async fn open(&self, StreamSpec { name, .. }: &StreamSpec) -> Result<Arc<dyn Stream>> {
         let stream =
             MemoryStream { all: self.clone(), name: name.into(), limits: shards::limits() };
         stream.with(|_, _| Ok(())).await?;

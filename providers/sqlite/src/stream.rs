@@ -39,9 +39,12 @@ impl StreamDriver for SqliteStreams {
         self.0.write(create).await
     }
 
-    async fn open(&self, name: &str) -> Result<Arc<dyn Stream>> {
-        let stream =
-            SqliteStream { database: self.0.clone(), name: name.into(), limits: shards::limits() };
+    async fn open(&self, StreamSpec { name, .. }: &StreamSpec) -> Result<Arc<dyn Stream>> {
+        let stream = SqliteStream {
+            database: self.0.clone(),
+            name: name.as_str().into(),
+            limits: shards::limits(),
+        };
         stream.shards().await?;
         Ok(Arc::new(stream))
     }

@@ -99,7 +99,7 @@ mod ministack {
             std::future::ready(if seen.push(found == body) <= 2 { Err("no") } else { Ok(()) })
         };
         finish(&listen(&cloud, "q", quick().max_attempts(2), handler.clone()).await).await;
-        assert_eq!(cloud.queue("q").redrive().await.unwrap().run().await.unwrap(), 1);
+        assert_eq!(cloud.queue("q").redrive().await.unwrap().run().await.unwrap().count, 1);
         finish(&listen(&cloud, "q", quick(), handler).await).await;
         assert_eq!(intact.entries(), [true; 3]);
     }

@@ -36,7 +36,7 @@ async fn a_dead_letter_has_its_cause_in_its_body_and_a_redrive_restores_every_by
         assert_eq!((block, letter.headers().len()), (cause, 1));
 
         let redrive = cloud.queue("q").redrive().await.unwrap().replay_bypass();
-        assert_eq!(redrive.run().await.unwrap(), 1);
+        assert_eq!(redrive.run().await.unwrap().count, 1);
         let back = peek(&cloud, "q").await.remove(0);
         assert_eq!(back.text().unwrap(), body);
         let beside =
@@ -75,7 +75,9 @@ async fn poison_and_other_versions_never_reach_the_handler_and_poison_is_not_red
     let why = letters[3].header(headers::ERROR_TYPE);
     assert_eq!((letters[3].body(), why), (all[3].body(), Some("unsupported-version")));
 
-    assert_eq!(cloud.queue("q").redrive().await.unwrap().run().await.unwrap(), 1);
+    let redriven = cloud.queue("q").redrive().await.unwrap().run().await.unwrap();
+    assert_eq!(redriven.count, 1);
+    assert!(redriven.refusal.unwrap().contains("that hold no envelope"));
     assert_eq!(
         (peek(&cloud, "q").await, peek(&cloud, "q.dlq").await.len()),
         (vec![all[3].clone()], 3)
@@ -105,6 +107,6 @@ async fn a_redrive_from_a_shared_queue_leaves_the_envelopes_of_others() {
         foreign(Shipped::URN, queue, 3).strip_suffix('}').unwrap().to_owned() + &block
     };
     send(&cloud, "failed", ["other", "q"].map(letter)).await;
-    assert_eq!(cloud.queue("q").redrive().await.unwrap().run().await.unwrap(), 1);
+    assert_eq!(cloud.queue("q").redrive().await.unwrap().run().await.unwrap().count, 1);
     assert_eq!(peek(&cloud, "q").await[0].text().unwrap(), foreign(Shipped::URN, "q", 0));
 }

@@ -68,7 +68,7 @@ async fn it_decrypts_what_we_publish_and_we_redrive_its_dead_letter() {
         let cause = DeadLetter::of(letter.body()).unwrap();
         assert_eq!((cause.error(), cause.lang()), (Some("no van"), Some("python")));
         assert!(!letter.text().unwrap().contains("floor"));
-        assert_eq!(queue.redrive().await.unwrap().run().await.unwrap(), 1);
+        assert_eq!(queue.redrive().await.unwrap().run().await.unwrap().count, 1);
         assert_eq!(handle(&cloud, name, false).await, [(shipped(), "t".to_owned(), 0)]);
     }
 }

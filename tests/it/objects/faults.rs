@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use cloudbridge::driver::object::{
-    Chunk, Listed, Location, ObjectCapabilities, ObjectDriver, ObjectInfo, Part, Precondition,
-    Upload, WriteOptions,
+    Chunk, Commit, Listed, Location, ObjectCapabilities, ObjectDriver, ObjectInfo, Part,
+    Precondition, Upload, WriteOptions,
 };
 use cloudbridge::driver::{Cursor, Page};
 use cloudbridge::object::Object;
@@ -84,7 +84,7 @@ impl ObjectDriver for Spoilt<dyn ObjectDriver> {
         self.1.read(at, range).await
     }
 
-    async fn put(&self, at: &Location, body: Bytes, options: &WriteOptions) -> Result<String> {
+    async fn put(&self, at: &Location, body: Bytes, options: &WriteOptions) -> Result<Commit> {
         self.0.enter("put")?;
         let mut options = options.clone();
         match self.0.fault {
@@ -92,8 +92,8 @@ impl ObjectDriver for Spoilt<dyn ObjectDriver> {
             Fault::DropsMetadata => options.metadata.user.clear(),
             _ => {}
         }
-        let etag = self.1.put(at, body, &options).await?;
-        if self.0.fault == Fault::AnswerLost { Err(unavailable()) } else { Ok(etag) }
+        let commit = self.1.put(at, body, &options).await?;
+        if self.0.fault == Fault::AnswerLost { Err(unavailable()) } else { Ok(commit) }
     }
 
     async fn begin(&self, at: &Location, options: &WriteOptions) -> Result<Arc<dyn Upload>> {
@@ -128,7 +128,7 @@ impl Upload for Spoilt<dyn Upload> {
         self.1.part(part).await
     }
 
-    async fn finish(&self, receipts: Vec<String>) -> Result<String> {
+    async fn finish(&self, receipts: Vec<String>) -> Result<Commit> {
         self.0.enter("finish")?;
         self.1.finish(receipts).await
     }

@@ -114,7 +114,7 @@ async fn a_shard_waits_for_a_store_that_is_down_and_says_so() {
         let problems = running.health().remove(0).problems.concat();
         assert_says(
             problems,
-            &["cannot save the checkpoint", "billing:clicks:shardId-000000000000"],
+            &["cannot save the checkpoint", "billing:clicks@memory:shardId-000000000000"],
         );
         store.set(Condition::Well);
     }

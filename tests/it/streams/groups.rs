@@ -152,7 +152,8 @@ async fn a_thousand_shards_spread_over_fifty_members_at_a_known_cost() {
 
     sleep(secs(40)).await;
     let [reads, writes, loads, saves] = store.take_counts().map(|count| count / 40);
-    let roster = cloud.kv().get("cloudbridge/group/billing:clicks").await.unwrap().unwrap().len();
+    let roster =
+        cloud.kv().get("cloudbridge/group/billing:clicks@memory").await.unwrap().unwrap().len();
     println!(
         "even after {took:?} and {joining} requests; then {reads} reads and {writes} writes a \
          second; the roster has {roster} bytes"

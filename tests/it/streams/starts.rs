@@ -111,6 +111,31 @@ async fn records_age_out_of_sqlite_with_a_warning() {
     loses_only_what_has_aged_out(cloud.build().await.unwrap()).await;
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_group_keeps_its_place_when_another_provider_becomes_the_default() {
+    let folder = tempfile::tempdir().unwrap();
+    let sqlite = Cloud::builder().set("cloud.sqlite.path", folder.path().join("s.db").display());
+    let before = sqlite.clone().build().await.unwrap();
+    put(&before.stream(STREAM), "A1").await;
+    assert_eq!(drain(&before, billing()).await, "A1");
+
+    let after = sqlite.set("cloud.provider", "memory").set("cloud.storage.provider", "sqlite");
+    let after = after.set("cloud.streams.clicks.provider", "sqlite").build().await.unwrap();
+    put(&after.stream(STREAM), "A2").await;
+    assert_eq!(drain(&after, billing()).await, "A2");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_group_has_idempotency_keys_of_its_own() {
+    let (cloud, stream) = with_shards(1).await;
+    put(&stream, "A1 A1 A2").await;
+    for group in ["billing", "replay"] {
+        let once = Idempotency::new().key(|it| it.message().text().ok().map(str::to_owned));
+        let options = StreamOptions::new().id("on_click").group(group).idempotency(once);
+        assert_eq!(drain(&cloud, options).await, "A1 A2", "{group}");
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn the_configuration_names_the_group_the_start_and_the_stream() {
     let variables = [
@@ -126,7 +151,7 @@ async fn the_configuration_names_the_group_the_start_and_the_stream() {
     assert_eq!(drain(&cloud, StreamOptions::new()).await, "A1");
     assert_eq!(cloud.stream_names().await.unwrap(), ["prod.clicks"]);
     assert_eq!(cloud.stream(STREAM).group("audit").status().await.unwrap().len(), 3);
-    let key = format!("cloudbridge/checkpoint/audit:prod.clicks:{}", shard(0));
+    let key = format!("cloudbridge/checkpoint/audit:prod.clicks@memory:{}", shard(0));
     assert!(cloud.kv().get(&key).await.unwrap().unwrap().starts_with(r#"v1:{"token":1,"resume":"#));
 
     for (key, value, words) in [

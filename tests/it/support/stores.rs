@@ -119,8 +119,10 @@ pub(crate) async fn an_unfinished_write_leaves_nothing(
 /// For a bucket that keeps versions. Returns the first and the latest.
 pub(crate) async fn a_url_reads_a_version(cloud: &Cloud, url: &str) -> (Object, Object) {
     let latest = cloud.object(url).unwrap();
-    latest.put("one").await.unwrap();
-    let version = latest.info().await.unwrap().version.unwrap();
+    let version = latest.put("one").await.unwrap().version.unwrap();
+    assert_eq!(latest.info().await.unwrap().version.as_ref(), Some(&version));
+    let in_parts = latest.put(noise(LARGE)).await.unwrap().version;
+    assert_eq!(latest.info().await.unwrap().version, in_parts);
     latest.put("second").await.unwrap();
     let first = cloud.object(format!("{url}^{version}")).unwrap();
     assert_eq!((&*first.text().await.unwrap(), first.info().await.unwrap().size), ("one", 3));

@@ -49,7 +49,7 @@ pub(super) async fn transfer(State(app): Shared, Json(request): Json<Request>) -
 
     let task = app.transfers.start(0, |task| async move {
         let transfer = transfer.stop_on(task.stop.clone());
-        let count = transfer.on_progress(move |count| *task.state() = count).run().await?;
+        let count = transfer.on_progress(move |count| *task.state() = count).run().await?.count;
         tracing::info!(queue = ?queue.name(), ?action, count, "took dead letters");
         Ok(())
     })?;

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::{Answer, Shared};
 use crate::outbox::summary;
+use crate::queue::{configured_and, is_configured};
 use crate::stream::status::row;
 
 const MAX_ROWS: usize = 500;
@@ -18,19 +19,15 @@ const FAILING_ROWS: u16 = 100;
 
 pub(super) async fn queues(State(app): Shared) -> Json<Value> {
     let cloud = &app.cloud;
-    let mut all = Vec::from_iter(cloud.config().queue_names().map(|name| cloud.queue(name)));
     let listed = cloud.queue_names().await;
-    let known = all.iter().flat_map(|queue| [queue.name(), queue.destination()]);
-    let known: HashSet<_> = known.map(str::to_owned).collect();
-    let others = listed.iter().flatten().filter(|name| !known.contains(*name));
-    all.extend(others.map(|name| cloud.queue(name)));
+    let mut all = configured_and(cloud, listed.as_deref().unwrap_or_default());
     let left_out = all.split_off(all.len().min(MAX_ROWS)).len();
 
     // A dead-letter queue shows as a count of the queue that it serves.
     let lookups = Vec::from_iter(all.iter().map(QueueClient::dead_letters));
     let found: Vec<_> = stream::iter(lookups).buffered(PARALLEL_CALLS).collect().await;
     let serving: HashSet<_> = found.iter().flatten().map(QueueClient::name).collect();
-    all.retain(|queue| known.contains(queue.name()) || !serving.contains(queue.name()));
+    all.retain(|queue| is_configured(queue, cloud) || !serving.contains(queue.name()));
 
     let counts = stream::iter(Vec::from_iter(all.iter().map(counts)));
     Json(json!({

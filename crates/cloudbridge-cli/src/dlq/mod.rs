@@ -8,7 +8,7 @@ use std::future::ready;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::Subcommand;
 use cloudbridge::queue::Stored;
 use cloudbridge::{Cloud, ErrorKind, QueueClient};
@@ -91,9 +91,21 @@ impl Command {
         | Self::Export { queue, .. }
         | Self::Import { queue, .. }) = &self;
         let queue = cloud.queue(queue);
-        let letters = queue.dead_letters().await?;
+        let letters = match queue.dead_letters().await {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                bail!("{error:#}; check the name, or run `queue create` if it has been deleted")
+            }
+            found => found?,
+        };
         // A queue that has had no listener may have no dead-letter queue yet.
         let exists = letters.exists().await?;
+        if !exists && !matches!(self, Self::Import { .. }) {
+            tracing::warn!(
+                "{:?} has no dead-letter queue yet; if you expected one, name the queue on which the \
+                 messages failed, as `queue stats` does",
+                queue.name()
+            );
+        }
         let none = format!("{:?} has no dead letters", queue.name());
         match self {
             Self::List { max, filter, .. } => {
@@ -130,7 +142,12 @@ impl Command {
                 pace.run(transfer, &letters, extent, terminal).await
             }
 
-            Self::Purge { .. } if !exists => terminal.done(none, json!({ "purged": null })),
+            Self::Purge { pace: Pace { dry_run: true, .. }, .. } if !exists => {
+                terminal.data(none, json!({ "would_remove": 0 }))
+            }
+            Self::Purge { .. } if !exists => {
+                terminal.done(none, json!({ "removed": 0, "left": 0 }))
+            }
             Self::Purge { pace, filter, .. } => {
                 let own = queue.dead_letter_filter().await?;
                 let is_all = filter.is_empty() && own.is_none();

@@ -45,12 +45,27 @@ pub(super) async fn run(words: &[OsString], delivery: &Delivery) -> Outcome {
         Err(error) => match error.kind() {
             // A group with a NUL in it, which no variable can hold.
             io::ErrorKind::InvalidInput => Outcome::Failed(permanent(problem(&error)).into()),
+            _ if has_bad_interpreter(program, &error).await => {
+                let advice = "the file exists, so check its `#!` line, and save it with LF line \
+                              ends and no byte-order mark";
+                Outcome::CannotRun(misuse(format!("{}; {advice}", problem(&error))))
+            }
             io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied => {
                 Outcome::CannotRun(misuse(problem(&error)))
             }
             _ => Outcome::CannotRun(anyhow!(problem(&error))),
         },
     }
+}
+
+async fn has_bad_interpreter(program: &OsString, error: &io::Error) -> bool {
+    const ENOEXEC: i32 = 8;
+    // A bare name is looked for in `PATH`, and not here.
+    let is_path = program.as_encoded_bytes().contains(&b'/');
+    error.raw_os_error() == Some(ENOEXEC)
+        || error.kind() == io::ErrorKind::NotFound
+            && is_path
+            && tokio::fs::metadata(program).await.is_ok()
 }
 
 fn describe(delivery: &Delivery, command: &mut Command) {

@@ -88,7 +88,7 @@ impl Objects {
                     return Err(misuse(format!("{url:?} is a prefix; add --recursive")));
                 }
                 object.delete().await?;
-                terminal.done(format_args!("deleted {url:?}"), json!({ "deleted": 1 }))
+                terminal.done(format_args!("deleted {url:?}"), json!({ "deleted": url }))
             }
             Command::Presign { url, expires, write } => {
                 let access = if *write { Access::Write } else { Access::Read };
@@ -147,5 +147,6 @@ async fn delete_below(prefix: &Object, terminal: Terminal) -> Result<()> {
     deletions.await?;
     let count = bar.position();
     bar.finish_and_clear();
-    terminal.done(format_args!("deleted {}", counted(count, "object")), json!({ "deleted": count }))
+    let record = json!({ "deleted": url.to_string(), "objects": count });
+    terminal.done(format_args!("deleted {}", counted(count, "object")), record)
 }

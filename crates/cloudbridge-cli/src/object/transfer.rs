@@ -110,7 +110,7 @@ impl Get {
 
 impl Put {
     pub(super) async fn run(&self, object: &Object, terminal: Terminal) -> Result<()> {
-        let Written { size, etag, .. } = match &self.file {
+        let Written { size, etag, version, .. } = match &self.file {
             Some(path) => {
                 let mut input = Input::open(path).await?;
                 // Only for the bar, and a pipe has none.
@@ -126,7 +126,7 @@ impl Put {
                 object.put_with(content, self.options()).await?
             }
         };
-        let record = json!({ "url": self.url, "size": size, "etag": etag });
+        let record = json!({ "url": self.url, "size": size, "etag": etag, "version": version });
         terminal.done(format_args!("stored {size} bytes at {:?}", self.url), record)
     }
 

@@ -86,7 +86,9 @@ impl Put {
         let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
         let members: HashMap<String, &RawValue> =
             serde_json::from_slice(body).map_err(|error| {
-                misuse(format!("with --key-field, a record must be a JSON object: {error}"))
+                misuse(format!(
+                    "with --key-field, a record must be a JSON object in UTF-8: {error}"
+                ))
             })?;
         // A number keeps its digits, however many it has.
         match members.get(field).map(|value| value.get()) {

@@ -24,6 +24,41 @@ fn a_queue_is_created_counted_moved_purged_and_deleted() {
 }
 
 #[test]
+fn all_queues_are_counted_under_their_logical_names() {
+    let folder = Folder::configured(
+        "cloud.queues: {events: {destination: orders, deadLetter: failed}, unused: {}}",
+    );
+    folder.ok("send events x");
+    folder.ok("send failed y");
+    let counts = folder.json("queue stats");
+    let dead = Vec::from_iter(counts.iter().map(|row| format!("{} {}", row["queue"], row["dead"])));
+    assert_eq!(dead, [r#""events" 1"#, r#""failed" 0"#]);
+
+    for mistaken in ["orders", "failed"] {
+        folder.run(&format!("dlq list {mistaken}")).fails(0, &["on which the messages failed"]);
+    }
+    folder.ok("queue delete events --yes");
+    folder.run("dlq list events").fails(1, &["`queue create`"]);
+    folder.ok("queue create events");
+    assert_eq!(folder.json("dlq list events").len(), 1);
+}
+
+#[test]
+fn a_section_of_one_key_is_shown_with_the_key() {
+    let folder = Folder::configured("shop.maxItems: 20");
+    assert!(folder.ok("config get shop").starts_with("shop.maxItems = 20 "));
+    assert_eq!(folder.ok("config get shop.max-items"), "20\n");
+    assert_eq!(folder.ok("config get messaging.retry.maxAttempts"), "3\n");
+}
+
+#[test]
+fn two_spellings_of_the_configuration_file_are_refused() {
+    let folder = Folder::configured("shop.maxItems: 20");
+    folder.write("cloudbridge.yml", "cloud.sqlite.path: other.db");
+    folder.run("queue list").fails(2, &["both cloudbridge.yaml and cloudbridge.yml"]);
+}
+
+#[test]
 fn destroying_needs_a_yes() {
     let folder = Folder::new();
     folder.send_numbers(2);

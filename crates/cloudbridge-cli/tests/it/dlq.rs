@@ -53,6 +53,11 @@ fn each_filter_chooses_for_list_redrive_and_purge() {
     assert!(!redriven["body"].as_str().unwrap().contains("dead_letter"));
     assert_eq!(folder.json("dlq purge q --id 1 --yes"), [json!({ "removed": 1, "left": 1 })]);
     assert_eq!(bodies(folder.json("dlq list q")), ["two"]);
+    assert_eq!(folder.json("dlq purge q --yes"), [json!({ "removed": null, "left": 0 })]);
+
+    folder.ok("send unheard one");
+    assert_eq!(folder.json("dlq purge unheard --dry-run"), [json!({ "would_remove": 0 })]);
+    assert_eq!(folder.json("dlq purge unheard --yes"), [json!({ "removed": 0, "left": 0 })]);
 }
 
 #[test]

@@ -1,5 +1,7 @@
 use serde_json::json;
 
+use std::os::unix::fs::PermissionsExt;
+
 use crate::support::{Folder, QUICK_RETRIES};
 
 #[test]
@@ -52,6 +54,9 @@ fn a_command_that_cannot_run_costs_the_messages_nothing() {
     let folder = Folder::configured(QUICK_RETRIES);
     folder.send_numbers(3);
     folder.run("listen q --until-empty -- ./missing").fails(2, &["cannot run \"./missing\""]);
+    folder.write("crlf", "#!/bin/sh\r\ncat\r\n");
+    std::fs::set_permissions(folder.path().join("crlf"), PermissionsExt::from_mode(0o755)).unwrap();
+    folder.run("listen q --until-empty -- ./crlf").fails(2, &["LF line ends"]);
     assert_eq!(folder.counts("q"), [3, 0, 0, 0]);
     assert!(folder.json("queue peek q").iter().all(|record| record["deliveries"] == 0));
 }

@@ -48,7 +48,7 @@ fn a_prefix_is_listed_and_is_deleted_only_when_that_is_meant() {
     folder.run("object delete file://./logs/").fails(2, &["add --recursive"]);
     folder.run("object delete file://./logs --recursive --yes").fails(2, &["end with /"]);
     folder.run("object delete file://./logs/ --recursive").fails(2, &["--yes"]);
-    assert_eq!(folder.json("object delete file://./logs/ --recursive --yes")[0]["deleted"], 2);
+    assert_eq!(folder.json("object delete file://./logs/ --recursive --yes")[0]["objects"], 2);
     assert_eq!(folder.json("object list file://./logs")[0]["key"], "logs-to-keep");
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
-use cloudbridge::driver::stream::{MAX_KEY_CHARS, Read, Record};
+use cloudbridge::driver::stream::{MAX_KEY_CHARS, Read, Record, StreamSpec};
 use cloudbridge::stream::{CreateOptions, RecordId, StartPosition};
 use cloudbridge::{Bytes, ErrorKind, StreamClient};
 
@@ -26,7 +26,7 @@ async fn read(
     start: StartPosition,
     max: usize,
 ) -> Result<(Vec<Record>, bool)> {
-    let driver = rig.cloud.drivers().streams().await?.open(stream.name()).await?;
+    let driver = rig.cloud.drivers().streams().await?.open(&StreamSpec::new(stream.name())).await?;
     let (mut read, mut records) = (Read::new(shard, start, max), Vec::new());
     loop {
         let page = driver.read(read.clone()).await?;
@@ -88,7 +88,7 @@ async fn each_key_keeps_its_shard_and_its_order(rig: &Rig) -> Result<()> {
 
 async fn a_record_over_a_limit_fails_with_its_followers(rig: &Rig) -> Result<()> {
     let stream = rig.stream(1).await?;
-    let driver = rig.cloud.drivers().streams().await?.open(stream.name()).await?;
+    let driver = rig.cloud.drivers().streams().await?.open(&StreamSpec::new(stream.name())).await?;
     let (huge, long) =
         ("x".repeat(driver.limits().max_record_bytes), "k".repeat(MAX_KEY_CHARS + 1));
     let batch = [("a", "1"), ("a", &huge), ("a", "3"), ("b", "4"), ("", "5"), (&long, "6")];
@@ -105,7 +105,7 @@ async fn reading_begins_at_each_kind_of_position(rig: &Rig) -> Result<()> {
         numbers[range].iter().map(|body| ("key".to_owned(), body.clone())).collect::<Vec<_>>()
     };
     let ids = put(&stream, of_one_key(0..4)).await?;
-    let driver = rig.cloud.drivers().streams().await?.open(stream.name()).await?;
+    let driver = rig.cloud.drivers().streams().await?.open(&StreamSpec::new(stream.name())).await?;
     let between = driver.present().await?;
     let last = put(&stream, of_one_key(4..6)).await?.remove(1);
     for (start, first) in [

@@ -85,7 +85,7 @@ async fn p01_copies_keep_their_group_and_are_not_dropped(rig: &Rig) -> Result<()
             same("messages and dead letters", (stats.total(), stats.dead.unwrap_or(2)), (0, 2))
         })
         .await?;
-        same("redriven", queue.redrive().await?.max(2).run().await?, 2)?;
+        same("redriven", queue.redrive().await?.max(2).run().await?.count, 2)?;
     }
     log.reaches(rig, 6).await?;
     finish(rig, &queue, &[running]).await?;

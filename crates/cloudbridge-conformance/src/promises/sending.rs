@@ -84,7 +84,7 @@ async fn p09_a_dead_letter_is_redriven_as_it_went_in(rig: &Rig) -> Result<()> {
     let failing = listen(rig, &queue, quick(), async || Err(permanent(""))).await?;
     finish(rig, &queue, &[failing]).await?;
     has_dead_letters(rig, &queue, count).await?;
-    same("redriven", queue.redrive().await?.run().await?, count)?;
+    same("redriven", queue.redrive().await?.run().await?.count, count)?;
     arrive_whole(rig, &queue, sent).await
 }
 

@@ -35,9 +35,9 @@ pub trait ObjectDriver: Send + Sync {
     /// `None` if the range starts at or past its end.
     async fn read(&self, at: &Location, range: Range<u64>) -> Result<Option<Chunk>>;
 
-    /// Stores an object in one step and returns its ETag. Fails with `Conflict`, and changes nothing,
-    /// if the precondition does not hold.
-    async fn put(&self, at: &Location, body: Bytes, options: &WriteOptions) -> Result<String>;
+    /// Stores an object in one step. Fails with `Conflict`, and changes nothing, if the precondition
+    /// does not hold.
+    async fn put(&self, at: &Location, body: Bytes, options: &WriteOptions) -> Result<Commit>;
 
     /// Starts an upload in parts, of which nothing is visible until it is finished.
     async fn begin(&self, at: &Location, options: &WriteOptions) -> Result<Arc<dyn Upload>>;
@@ -72,7 +72,7 @@ pub trait Upload: Send + Sync {
     async fn part(&self, part: Part) -> Result<String>;
 
     /// Commits, as [`ObjectDriver::put`] does. `receipts` are those of all parts, in order.
-    async fn finish(&self, receipts: Vec<String>) -> Result<String>;
+    async fn finish(&self, receipts: Vec<String>) -> Result<Commit>;
 
     /// Discards the parts, and leaves the object as it was.
     async fn abort(&self) -> Result<()>;
@@ -137,6 +137,23 @@ impl ObjectInfo {
     /// An object with no version and no metadata.
     pub fn new(size: u64, etag: String, modified: Option<SystemTime>) -> Self {
         Self { size, etag, modified, version: None, metadata: Metadata::default() }
+    }
+}
+
+/// What the store answers to a write.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Commit {
+    /// As in [`ObjectInfo`].
+    pub etag: String,
+    /// The new version, where the store keeps versions.
+    pub version: Option<String>,
+}
+
+impl Commit {
+    /// A write that has made this ETag, and perhaps a version.
+    pub fn new(etag: String, version: Option<String>) -> Self {
+        Self { etag, version }
     }
 }
 

@@ -24,8 +24,8 @@ pub trait StreamDriver: Send + Sync {
     /// Returns once the stream can be used. One that exists is left as it is.
     async fn create(&self, spec: &StreamSpec) -> Result<()>;
 
-    /// Fails with `NotFound` if there is no such stream.
-    async fn open(&self, name: &str) -> Result<Arc<dyn Stream>>;
+    /// Fails with `NotFound` if there is no stream of that name, whatever its shards and retention.
+    async fn open(&self, spec: &StreamSpec) -> Result<Arc<dyn Stream>>;
 
     /// How much longer than other calls a creation, split, merge or deletion may take.
     fn change_time(&self) -> Duration {
@@ -74,7 +74,7 @@ pub trait Stream: Send + Sync {
     }
 }
 
-/// A stream to create.
+/// Which stream to open or create.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct StreamSpec {

@@ -10,6 +10,7 @@ use crate::Result;
 use crate::babel::envelope::SchemaProvider;
 use crate::babel::{AsyncCipher, Layers};
 use crate::config::{Config, Providers, Sources};
+use crate::listener::Interceptor;
 use crate::queue::claim_check;
 use crate::telemetry::Recorder;
 
@@ -20,13 +21,14 @@ pub struct CloudBuilder {
     sources: Sources,
     providers: Providers,
     layers: Layers,
+    interceptors: Vec<Arc<dyn Interceptor>>,
     recorder: Option<Arc<dyn Recorder>>,
 }
 
 impl CloudBuilder {
     pub(super) fn new() -> Self {
-        let (sources, providers, layers) = Default::default();
-        let builder = Self { sources, providers, layers, recorder: None };
+        let (sources, providers, layers, interceptors) = Default::default();
+        let builder = Self { sources, providers, layers, interceptors, recorder: None };
         #[cfg(feature = "__aws")]
         let builder = builder.provider(cloudbridge_aws::AwsProvider::new());
         #[cfg(feature = "__azure")]
@@ -61,7 +63,10 @@ impl CloudBuilder {
         mut self,
         variables: impl IntoIterator<Item = (K, V)>,
     ) -> Self {
-        self.sources.variables.extend(variables.into_iter().map(|(k, v)| (k.into(), v.into())));
+        // A file of variables that was saved on Windows leaves one at the end of each value.
+        let without_cr = |value: String| value.trim_end_matches('\r').to_owned();
+        let variables = variables.into_iter().map(|(k, v)| (k.into(), without_cr(v.into())));
+        self.sources.variables.extend(variables);
         self
     }
 
@@ -117,6 +122,12 @@ impl CloudBuilder {
         Self { providers: Providers::default(), ..self }.provider(provider)
     }
 
+    #[cfg(feature = "testing")]
+    pub(crate) fn interceptor(mut self, interceptor: impl Interceptor) -> Self {
+        self.interceptors.push(Arc::new(interceptor));
+        self
+    }
+
     /// Validates envelopes against these schemas, and encrypts what they mark. It takes the place of
     /// `cloud.babelqueue.schemas`.
     pub fn schemas(mut self, schemas: impl SchemaProvider + 'static) -> Self {
@@ -148,7 +159,7 @@ impl CloudBuilder {
             }
         }
         let layers = self.layers.complete(&config).await?;
-        let cloud = Cloud::new(config, links, layers)?;
+        let cloud = Cloud::new(config, links, layers, self.interceptors)?;
         let payloads = claim_check::prefix(&cloud)?;
         if payloads.is_some_and(|prefix| prefix.url().scheme() == "memory")
             && cloud.config().selection.default.provider != "memory"

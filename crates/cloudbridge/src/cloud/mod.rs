@@ -7,7 +7,7 @@ mod objects;
 use std::any::Any;
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
 use cloudbridge_core::Connection;
 use cloudbridge_core::kv::KvSpec;
@@ -42,7 +42,7 @@ struct Inner {
     streams: Mutex<HashMap<String, Arc<stream::Endpoint>>>,
     workers: Arc<Semaphore>,
     layers: Layers,
-    observer: OnceLock<Arc<dyn Interceptor>>,
+    interceptors: Vec<Arc<dyn Interceptor>>,
 }
 
 impl Cloud {
@@ -62,7 +62,12 @@ impl Cloud {
         CloudBuilder::new()
     }
 
-    fn new(config: Config, links: BTreeMap<Target, Arc<Link>>, layers: Layers) -> Result<Self> {
+    fn new(
+        config: Config,
+        links: BTreeMap<Target, Arc<Link>>,
+        layers: Layers,
+        interceptors: Vec<Arc<dyn Interceptor>>,
+    ) -> Result<Self> {
         let default = links.get(&config.selection.default).cloned();
         let default =
             default.ok_or_else(|| Error::new(ErrorKind::Config, "no default provider"))?;
@@ -77,13 +82,13 @@ impl Cloud {
             streams,
             workers,
             layers,
-            observer: OnceLock::new(),
+            interceptors,
         })))
     }
 
-    /// A test's interceptor, for all listeners.
-    pub(crate) fn observer(&self) -> &OnceLock<Arc<dyn Interceptor>> {
-        &self.0.observer
+    /// For every listener, inside its own.
+    pub(crate) fn interceptors(&self) -> &[Arc<dyn Interceptor>] {
+        &self.0.interceptors
     }
 
     /// The configuration, with the application's own keys.
@@ -110,12 +115,12 @@ impl Cloud {
         let endpoint = shared(&self.0.streams, name, || {
             let (key, found) = settings.stream(name).unzip();
             let target = key.and_then(|key| selection.streams.get(key));
-            let elsewhere = target.filter(|target| **target != selection.default);
-            let elsewhere = elsewhere.map(|at| at.connection.as_deref().unwrap_or(at.provider));
+            let at = target.unwrap_or(&selection.default);
+            let place = at.connection.as_deref().unwrap_or(at.provider);
             let found = found.cloned().unwrap_or_default();
             stream::Endpoint::new(
                 name,
-                (self.link(target), elsewhere),
+                (self.link(target), place),
                 found,
                 settings.messaging.missing_queue,
             )

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cloudbridge_core::object::{
-    Encryption, ObjectCapabilities, ObjectDriver, Precondition, WriteOptions,
+    Commit, Encryption, ObjectCapabilities, ObjectDriver, Precondition, WriteOptions,
 };
 
 use crate::{Error, ErrorKind, Result, guard};
@@ -29,12 +29,12 @@ impl Store {
     }
 
     /// A write that may have gone through is not repeated under a precondition, which it would fail.
-    pub(super) async fn commit<F: Future<Output = Result<String>>>(
+    pub(super) async fn commit<F: Future<Output = Result<Commit>>>(
         &self,
         options: &WriteOptions,
         bytes: u64,
         call: impl Fn() -> F,
-    ) -> Result<String> {
+    ) -> Result<Commit> {
         let may_repeat = |error: &Error| match options.precondition {
             Precondition::Always => error.is_retryable(),
             _ => error.kind() == ErrorKind::Throttled,

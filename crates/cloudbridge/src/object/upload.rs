@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cloudbridge_core::object::{Part, Upload, WriteOptions};
+use cloudbridge_core::object::{Commit, Part, Upload, WriteOptions};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use tokio::sync::mpsc;
@@ -14,14 +14,14 @@ use crate::{CancellationToken, Result, guard};
 /// Further parts wait while this much is on its way.
 const FLYING_BYTES: usize = 30 << 20;
 
-/// Returns the ETag, or `None` if the writer gave up.
+/// Returns `None` if the writer gave up.
 pub(super) async fn run(
     object: Object,
     store: Store,
     options: WriteOptions,
     mut parts: mpsc::Receiver<Part>,
     abandoned: CancellationToken,
-) -> Result<Option<String>> {
+) -> Result<Option<Commit>> {
     let upload = store.call(0, || store.driver.begin(object.at(), &options)).await?;
     let outcome = send(&store, &upload, &options, &mut parts, &abandoned).await;
     if !matches!(outcome, Ok(Some(_)))
@@ -40,7 +40,7 @@ async fn send(
     options: &WriteOptions,
     parts: &mut mpsc::Receiver<Part>,
     abandoned: &CancellationToken,
-) -> Result<Option<String>> {
+) -> Result<Option<Commit>> {
     let room = if store.driver.capabilities().parallel_parts { FLYING_BYTES } else { 1 };
     let (mut flying, mut receipts) = (FuturesOrdered::new(), Vec::new());
     let mut part_bytes = 0;

@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::{fmt, io};
 
-use cloudbridge_core::object::{MAX_PARTS, PART_BYTES, Part, WriteOptions};
+use cloudbridge_core::object::{Commit, MAX_PARTS, PART_BYTES, Part, WriteOptions};
 use futures_util::FutureExt;
 use tokio::io::AsyncWrite;
 use tokio::sync::mpsc;
@@ -43,6 +43,8 @@ pub struct Written {
     pub size: u64,
     /// For [`WriteOptions::if_match`].
     pub etag: String,
+    /// Where the store keeps versions, the one that `URL^VERSION` goes on reading.
+    pub version: Option<String>,
 }
 
 /// The task aborts the upload if the channel closes before the last part, or if `wanted` is dropped
@@ -50,7 +52,7 @@ pub struct Written {
 struct Running {
     parts: PollSender<Part>,
     wanted: DropGuard,
-    task: JoinHandle<Result<Option<String>>>,
+    task: JoinHandle<Result<Option<Commit>>>,
 }
 
 impl ObjectWriter {
@@ -95,11 +97,12 @@ impl ObjectWriter {
             }
             self.end().await?.ok_or_else(ended_early)
         };
-        let etag = finished.await.map_err(self.object.failed_to("write"))?;
-        Ok(Written { size, etag })
+        let Commit { etag, version, .. } =
+            finished.await.map_err(self.object.failed_to("write"))?;
+        Ok(Written { size, etag, version })
     }
 
-    async fn end(&mut self) -> Result<Option<String>> {
+    async fn end(&mut self) -> Result<Option<Commit>> {
         let Some(Running { parts, task, wanted: _wanted }) = self.upload.take() else {
             return Ok(None);
         };

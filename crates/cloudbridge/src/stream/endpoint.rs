@@ -18,7 +18,8 @@ use crate::{Error, ErrorKind, Result};
 pub(crate) struct Endpoint {
     pub(crate) name: String,
     pub(crate) destination: String,
-    /// In its groups' keys. Streams of one name in two places must not share checkpoints.
+    /// In its groups' keys. Streams of one name in two places must not share checkpoints, and
+    /// a stream must keep its own when another provider becomes the default.
     pub(crate) identity: String,
     pub(crate) link: Arc<Link>,
     pub(crate) settings: StreamSettings,
@@ -50,15 +51,15 @@ impl Open {
 }
 
 impl Endpoint {
-    /// `elsewhere` names the connection or provider, unless it is the default one.
+    /// `place` names the connection or provider.
     pub(crate) fn new(
         name: &str,
-        (link, elsewhere): (Arc<Link>, Option<&str>),
+        (link, place): (Arc<Link>, &str),
         settings: StreamSettings,
         missing: Option<MissingQueue>,
     ) -> Self {
         let destination = settings.destination.as_deref().unwrap_or(name).to_owned();
-        let identity = elsewhere.map_or(destination.clone(), |at| format!("{destination}@{at}"));
+        let identity = format!("{destination}@{place}");
         Self {
             name: name.to_owned(),
             probe: Probe::new(link.recorder.clone(), &link.provider, name),
@@ -99,9 +100,12 @@ impl Endpoint {
         cell.get_or_try_init(|| Box::pin(self.connect())).await.cloned()
     }
 
+    fn spec(&self) -> Result<StreamSpec> {
+        check_name("stream", &self.destination).map(|()| StreamSpec::new(&self.destination))
+    }
+
     pub(super) async fn create(&self, options: &CreateOptions) -> Result<()> {
-        check_name("stream", &self.destination)?;
-        let mut spec = StreamSpec::new(&self.destination);
+        let mut spec = self.spec()?;
         let retention = self.settings.retention.map(|written| written.0);
         spec.shards = options.shards.or(self.settings.shards).unwrap_or(spec.shards);
         spec.retention = options.retention.or(retention).unwrap_or(spec.retention);
@@ -128,9 +132,9 @@ impl Endpoint {
     }
 
     async fn connect(&self) -> Result<Arc<Open>> {
-        check_name("stream", &self.destination)?;
+        let spec = self.spec()?;
         let (link, streams) = (self.link.clone(), self.link.streams().await?);
-        let driver = link.call(streams.open(&self.destination)).await?;
+        let driver = link.call(streams.open(&spec)).await?;
         Ok(Arc::new(Open {
             sender: Sender::new(StreamOutlet(driver.clone()), link.clone(), self.probe.clone()),
             probe: self.probe.clone(),

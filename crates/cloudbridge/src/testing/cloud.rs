@@ -37,10 +37,10 @@ impl TestCloud {
         let (broker, attempts) = (Arc::<Broker>::default(), Arc::<Attempts>::default());
         let provider = Faulty::shared(MemoryProvider::new(), broker.clone());
         let builder = builder.only_provider(provider).set("cloud.provider", "memory");
+        let builder = builder.interceptor(Observer(Arc::downgrade(&attempts)));
         let of_ours =
             |error: Error| error.context("cannot build a TestCloud, which has only memory");
         let cloud = builder.build().await.map_err(of_ours)?;
-        cloud.observer().get_or_init(|| Arc::new(Observer(Arc::downgrade(&attempts))));
         Ok(Self { cloud, broker, attempts })
     }
 

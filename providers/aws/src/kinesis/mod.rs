@@ -38,7 +38,7 @@ impl StreamDriver for Kinesis {
         admin::create(&self.client, spec).await
     }
 
-    async fn open(&self, name: &str) -> Result<Arc<dyn Stream>> {
+    async fn open(&self, StreamSpec { name, .. }: &StreamSpec) -> Result<Arc<dyn Stream>> {
         let witness = Witness::default();
         let summary = admin::summary(&self.client, name, &witness).await?;
         match summary.stream_status {

@@ -15,7 +15,7 @@ use aws_sdk_s3::presigning::PresigningConfig;
 use aws_sdk_s3::primitives::DateTime;
 use aws_sdk_s3::types::EncodingType;
 use cloudbridge_core::object::{
-    Access, Chunk, Listed, Location, ObjectCapabilities, ObjectDriver, ObjectInfo, Upload,
+    Access, Chunk, Commit, Listed, Location, ObjectCapabilities, ObjectDriver, ObjectInfo, Upload,
     WriteOptions,
 };
 use cloudbridge_core::{Bytes, Cursor, Error, ErrorKind, Page, Result, async_trait};
@@ -80,7 +80,7 @@ impl ObjectDriver for S3 {
         Ok((length > 0).then(|| Chunk::new(bytes.into(), info.size, info.etag)))
     }
 
-    async fn put(&self, at: &Location, body: Bytes, options: &WriteOptions) -> Result<String> {
+    async fn put(&self, at: &Location, body: Bytes, options: &WriteOptions) -> Result<Commit> {
         write::put(&self.0, at, body, options).await
     }
 

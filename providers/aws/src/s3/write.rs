@@ -9,7 +9,9 @@ use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_s3::types::{
     ChecksumAlgorithm, CompletedMultipartUpload, CompletedPart, ServerSideEncryption,
 };
-use cloudbridge_core::object::{Encryption, Location, Part, Precondition, Upload, WriteOptions};
+use cloudbridge_core::object::{
+    Commit, Encryption, Location, Part, Precondition, Upload, WriteOptions,
+};
 use cloudbridge_core::{Bytes, Error, ErrorKind, Result, async_trait};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
@@ -61,10 +63,11 @@ pub(super) async fn put(
     at: &Location,
     body: Bytes,
     options: &WriteOptions,
-) -> Result<String> {
+) -> Result<Commit> {
     let request = described!(client.put_object(), at, options).body(body.into());
     let stored = conditional!(request, &options.precondition).send().await;
-    Ok(unquoted(stored.map_err(refused_write)?.e_tag))
+    let stored = stored.map_err(refused_write)?;
+    Ok(Commit::new(unquoted(stored.e_tag), stored.version_id))
 }
 
 pub(super) struct Multipart {
@@ -107,7 +110,7 @@ impl Upload for Multipart {
         Ok([stored.checksum_crc32, stored.e_tag].map(Option::unwrap_or_default).join(" "))
     }
 
-    async fn finish(&self, receipts: Vec<String>) -> Result<String> {
+    async fn finish(&self, receipts: Vec<String>) -> Result<Commit> {
         let parts = (1..).zip(&receipts).map(|(number, receipt)| {
             let (checksum, etag) = receipt.split_once(' ').unwrap_or_default();
             let checksum = (!checksum.is_empty()).then(|| checksum.to_owned());
@@ -118,7 +121,8 @@ impl Upload for Multipart {
         let request = self.client.complete_multipart_upload().bucket(&self.at.bucket);
         let request = request.key(&self.at.key).upload_id(&self.id).multipart_upload(parts);
         let stored = conditional!(request, &self.precondition).send().await;
-        Ok(unquoted(stored.map_err(refused_write)?.e_tag))
+        let stored = stored.map_err(refused_write)?;
+        Ok(Commit::new(unquoted(stored.e_tag), stored.version_id))
     }
 
     async fn abort(&self) -> Result<()> {

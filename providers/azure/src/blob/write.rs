@@ -1,7 +1,9 @@
 //! Writes a block blob whole, or as blocks and then their list.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use cloudbridge_core::object::{Encryption, Location, Part, Precondition, Upload, WriteOptions};
+use cloudbridge_core::object::{
+    Commit, Encryption, Location, Part, Precondition, Upload, WriteOptions,
+};
 use cloudbridge_core::{Bytes, Error, ErrorKind, Result, async_trait};
 use cloudbridge_http::reqwest::{Method, RequestBuilder};
 use cloudbridge_http::{encode, objects};
@@ -30,7 +32,7 @@ impl Draft {
         Ok(Self { blobs: blobs.clone(), url, options, id: Uuid::new_v4() })
     }
 
-    pub(super) async fn put(&self, body: Bytes) -> Result<String> {
+    pub(super) async fn put(&self, body: Bytes) -> Result<Commit> {
         self.commit(self.request("", body).header("x-ms-blob-type", "BlockBlob")).await
     }
 
@@ -44,7 +46,7 @@ impl Draft {
         }
     }
 
-    async fn commit(&self, mut request: RequestBuilder) -> Result<String> {
+    async fn commit(&self, mut request: RequestBuilder) -> Result<Commit> {
         let WriteOptions { metadata, storage_class, tags, precondition, .. } = &self.options;
         for (name, value) in metadata.headers() {
             request = request.header(format!("x-ms-blob-{name}"), value);
@@ -64,7 +66,7 @@ impl Draft {
             Precondition::Absent => request.header("if-none-match", "*"),
             Precondition::Matches(etag) => request.header("if-match", format!("\"{etag}\"")),
         };
-        objects::etag(&self.blobs.call(request).await?)
+        objects::commit(&self.blobs.call(request).await?, "x-ms-version-id")
     }
 }
 
@@ -77,7 +79,7 @@ impl Upload for Draft {
         self.blobs.call(self.request(&query, part.bytes)).await.map(|_| id)
     }
 
-    async fn finish(&self, receipts: Vec<String>) -> Result<String> {
+    async fn finish(&self, receipts: Vec<String>) -> Result<Commit> {
         let blocks = String::from_iter(receipts.iter().map(|id| format!("<Latest>{id}</Latest>")));
         let list =
             format!(r#"<?xml version="1.0" encoding="utf-8"?><BlockList>{blocks}</BlockList>"#);

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cloudbridge_core::object::{
-    Access, Chunk, Listed, Location, Metadata, ObjectCapabilities, ObjectDriver, ObjectInfo,
-    Upload, WriteOptions,
+    Access, Chunk, Commit, Listed, Location, Metadata, ObjectCapabilities, ObjectDriver,
+    ObjectInfo, Upload, WriteOptions,
 };
 use cloudbridge_core::{Bytes, Cursor, ErrorKind, Page, Result, async_trait};
 use cloudbridge_http::objects;
@@ -89,7 +89,7 @@ impl ObjectDriver for Buckets {
         objects::chunk(&reply, &range, reply.required("x-goog-generation")?.to_owned())
     }
 
-    async fn put(&self, at: &Location, body: Bytes, options: &WriteOptions) -> Result<String> {
+    async fn put(&self, at: &Location, body: Bytes, options: &WriteOptions) -> Result<Commit> {
         write::put(&self.0, at, &body, options).await
     }
 

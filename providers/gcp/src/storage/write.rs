@@ -2,7 +2,9 @@
 
 use std::sync::OnceLock;
 
-use cloudbridge_core::object::{Encryption, Location, Part, Precondition, Upload, WriteOptions};
+use cloudbridge_core::object::{
+    Commit, Encryption, Location, Part, Precondition, Upload, WriteOptions,
+};
 use cloudbridge_core::{Error, ErrorKind, Result, async_trait};
 use cloudbridge_http::reqwest::{Method, RequestBuilder, StatusCode};
 use cloudbridge_http::{Reply, objects};
@@ -61,8 +63,9 @@ fn media_type(options: &WriteOptions) -> &str {
     options.metadata.content_type.as_deref().unwrap_or("application/octet-stream")
 }
 
-fn generation(rest: &Rest, reply: Reply) -> Result<String> {
-    Ok(rest.checked(reply)?.json::<Resource>()?.generation)
+fn commit(rest: &Rest, reply: Reply) -> Result<Commit> {
+    let Resource { generation, .. } = rest.checked(reply)?.json()?;
+    Ok(Commit::new(generation.clone(), Some(generation)))
 }
 
 pub(super) async fn put(
@@ -70,7 +73,7 @@ pub(super) async fn put(
     at: &Location,
     body: &[u8],
     options: &WriteOptions,
-) -> Result<String> {
+) -> Result<Commit> {
     let (request, description) = start(rest, "multipart", at, options)?;
     let (boundary, media) = (Uuid::new_v4().simple(), media_type(options));
     let head = format!(
@@ -79,7 +82,7 @@ pub(super) async fn put(
     );
     let whole = [head.as_bytes(), body, format!("\r\n--{boundary}--").as_bytes()].concat();
     let request = request.header("content-type", format!("multipart/related; boundary={boundary}"));
-    generation(rest, rest.send(request.body(whole)).await?)
+    commit(rest, rest.send(request.body(whole)).await?)
 }
 
 pub(super) struct Session {
@@ -136,12 +139,12 @@ impl Upload for Session {
         if is_kept { Ok(String::new()) } else { Err(self.unfinished(&reply)) }
     }
 
-    async fn finish(&self, _: Vec<String>) -> Result<String> {
+    async fn finish(&self, _: Vec<String>) -> Result<Commit> {
         let early = || Error::new(ErrorKind::InvalidInput, "the upload has no last part");
         let last = self.last.get().cloned().ok_or_else(early)?;
         let total = end_of(&last).to_string();
         match self.send(last, &total).await? {
-            reply if reply.status.is_success() => generation(&self.rest, reply),
+            reply if reply.status.is_success() => commit(&self.rest, reply),
             reply => Err(self.unfinished(&reply)),
         }
     }

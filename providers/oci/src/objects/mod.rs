@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cloudbridge_core::object::{
-    Access, Chunk, Listed, Location, ObjectCapabilities, ObjectDriver, ObjectInfo, Upload,
+    Access, Chunk, Commit, Listed, Location, ObjectCapabilities, ObjectDriver, ObjectInfo, Upload,
     WriteOptions,
 };
 use cloudbridge_core::{Bytes, Cursor, Error, ErrorKind, Page, Result, async_trait, clock};
@@ -110,7 +110,7 @@ impl ObjectDriver for Buckets {
         objects::chunk(&reply, &range, objects::etag(&reply)?)
     }
 
-    async fn put(&self, at: &Location, body: Bytes, options: &WriteOptions) -> Result<String> {
+    async fn put(&self, at: &Location, body: Bytes, options: &WriteOptions) -> Result<Commit> {
         write::put(self, at, body, options).await
     }
 

@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use cloudbridge_core::object::{Encryption, Location, Part, Precondition, Upload, WriteOptions};
+use cloudbridge_core::object::{
+    Commit, Encryption, Location, Part, Precondition, Upload, WriteOptions,
+};
 use cloudbridge_core::{Bytes, Result, async_trait};
-use cloudbridge_http::objects::etag;
+use cloudbridge_http::objects::{commit, etag};
 use cloudbridge_http::reqwest::Method;
 use serde::Deserialize;
 use serde_json::json;
@@ -18,7 +20,7 @@ pub(super) async fn put(
     at: &Location,
     body: Bytes,
     options: &WriteOptions,
-) -> Result<String> {
+) -> Result<Commit> {
     let mut call = encrypted(Call::upload(buckets.url_with_key(at, "o")?, body), options);
     for (name, value) in options.metadata.headers() {
         call = call.header_if(name, Some(value));
@@ -27,7 +29,7 @@ pub(super) async fn put(
         call = call.header_if(&name, Some(value));
     }
     let call = call.header_if("storage-tier", options.storage_class.as_deref());
-    etag(&buckets.api.once(&conditional(call, &options.precondition)).await?)
+    commit(&buckets.api.once(&conditional(call, &options.precondition)).await?, "version-id")
 }
 
 fn user_headers(options: &WriteOptions) -> BTreeMap<String, &str> {
@@ -99,13 +101,13 @@ impl Upload for Multipart {
         )
     }
 
-    async fn finish(&self, receipts: Vec<String>) -> Result<String> {
+    async fn finish(&self, receipts: Vec<String>) -> Result<Commit> {
         let parts =
             (1..).zip(receipts).map(|(number, etag)| json!({ "partNum": number, "etag": etag }));
         let details = json!({ "partsToCommit": Vec::from_iter(parts) });
         let call = Call::with_body(Method::POST, self.url.clone(), &details)?;
         let call = conditional(call.query("uploadId", &self.id), &self.options.precondition);
-        etag(&self.api.once(&call).await?)
+        commit(&self.api.once(&call).await?, "version-id")
     }
 
     async fn abort(&self) -> Result<()> {

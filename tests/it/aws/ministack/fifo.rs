@@ -67,7 +67,7 @@ async fn deduplication_by_content_swallows_no_dead_letter_and_no_redrive() {
     for _ in 0..2 {
         let failing = log.failing(|_, _| true);
         finish(&listen(&cloud, "q.fifo", quick().max_attempts(1), failing).await).await;
-        assert_eq!(cloud.queue("q.fifo").redrive().await.unwrap().run().await.unwrap(), 1);
+        assert_eq!(cloud.queue("q.fifo").redrive().await.unwrap().run().await.unwrap().count, 1);
     }
     assert_eq!((log.len(), counts(&cloud, "q.fifo").await), (2, [1, 0, 0, 0]));
 }

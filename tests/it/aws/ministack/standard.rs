@@ -155,7 +155,7 @@ async fn dead_letters_left_to_a_redrive_policy_are_found_through_it() {
         let left = quick().max_attempts(1).dead_letter("none");
         finish(&listen(&cloud, queue, left, async || Err("no")).await).await;
     }
-    assert_eq!(cloud.queue("q").redrive().await.unwrap().run().await.unwrap(), 1);
+    assert_eq!(cloud.queue("q").redrive().await.unwrap().run().await.unwrap().count, 1);
     assert_eq!(peek(&cloud, "theirs").await, [Message::from("other")]);
     assert_eq!(cloud.queue("q").stats().await.unwrap().ready, Some(1));
 }
@@ -173,7 +173,7 @@ async fn counts_that_lag_hide_neither_a_retry_nor_a_dead_letter() {
     let twice = quick().max_attempts(2).backoff(secs(4));
     finish(&listen(&cloud, "q", twice, log.failing(|_, _| true)).await).await;
     assert_eq!(log.len(), 2);
-    assert_eq!(cloud.queue("q").redrive().await.unwrap().run().await.unwrap(), 1);
+    assert_eq!(cloud.queue("q").redrive().await.unwrap().run().await.unwrap().count, 1);
 }
 
 #[tokio::test]
@@ -187,7 +187,7 @@ async fn dead_letters_can_be_read_and_then_redriven_at_once() {
         letters.iter().filter(|l| l.header(headers::ERROR_MESSAGE) == Some("no")).count(),
         25
     );
-    assert_eq!(cloud.queue("q").redrive().await.unwrap().run().await.unwrap(), 25);
+    assert_eq!(cloud.queue("q").redrive().await.unwrap().run().await.unwrap().count, 25);
     assert_eq!(counts(&cloud, "q").await, [25, 0, 0, 0]);
 }
 

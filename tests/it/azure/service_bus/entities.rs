@@ -136,7 +136,7 @@ async fn native_dead_letters_are_counted_listed_redriven_and_purged() {
     assert_eq!(cause.map(|name| letter.header(name).unwrap()), ["permanent", "no stock", "q"]);
     assert_eq!(dead_letters.send("x").await.unwrap_err().kind(), ErrorKind::Unsupported);
 
-    assert_eq!(queue.redrive().await.unwrap().max(2).run().await.unwrap(), 2);
+    assert_eq!(queue.redrive().await.unwrap().max(2).run().await.unwrap().count, 2);
     assert_eq!(peek(&cloud, "q").await, sent[..2]);
     dead_letters.purge().await.unwrap();
     assert_eq!(counts(&cloud, "q").await, [2, 0, 0]);
@@ -184,7 +184,7 @@ async fn each_subscription_gets_a_copy_and_keeps_its_failures_to_itself() {
 
     let queue = cloud.queue("billing");
     assert_says(queue.redrive().await.unwrap_err(), &["other subscriber"]);
-    assert_eq!(queue.redrive_via_topic().await.unwrap().run().await.unwrap(), 1);
+    assert_eq!(queue.redrive_via_topic().await.unwrap().run().await.unwrap().count, 1);
     soon(billed.reaches(2)).await;
     tokio::join!(finish(&billing), finish(&audit));
     assert_eq!((billed.line(), audited.line()), ("x x".into(), "x".into()));

@@ -85,8 +85,8 @@ async fn a_redrive_takes_only_what_the_broker_dead_lettered_from_its_own_subscri
     let publish = api::PublishRequest { topic, messages };
     proxy.ask::<api::PublishResponse>("Publisher/Publish", publish).await;
 
-    assert_eq!(cloud.queue("orders").redrive().await.unwrap().run().await.unwrap(), 1);
-    assert_eq!(cloud.queue("orders").move_to(&cloud.queue("back")).run().await.unwrap(), 1);
+    assert_eq!(cloud.queue("orders").redrive().await.unwrap().run().await.unwrap().count, 1);
+    assert_eq!(cloud.queue("orders").move_to(&cloud.queue("back")).run().await.unwrap().count, 1);
     assert_eq!(peek(&cloud, "back").await, ["orders".into()]);
     let left = Message::from("mail").with_header(headers::SOURCE_QUEUE, "mail");
     assert_eq!(peek(&cloud, "shared").await, [left.with_header(headers::ATTEMPTS, "5")]);
@@ -135,7 +135,7 @@ async fn a_move_and_a_peek_do_not_take_an_empty_answer_for_an_empty_queue() {
             _ => Err(Status::deadline_exceeded("nothing came")),
         })
     });
-    assert_eq!(cloud.queue("from").move_to(&cloud.queue("into")).run().await.unwrap(), 30);
+    assert_eq!(cloud.queue("from").move_to(&cloud.queue("into")).run().await.unwrap().count, 30);
     assert_eq!(peek(&cloud, "into").await.len(), 30);
     assert_eq!(cloud.queue("into").stats().await.unwrap().known_total(), None);
 }
@@ -146,7 +146,7 @@ async fn a_redrive_ends_although_a_listener_keeps_failing_the_messages_back() {
     send(&cloud, "orders", numbers(3)).await;
     let running = listen(&cloud, "orders", quick().max_attempts(1), failing(&attempts)).await;
     soon(attempts.reaches(3)).await;
-    let moved = soon(cloud.queue("orders").redrive().await.unwrap().run()).await.unwrap();
+    let moved = soon(cloud.queue("orders").redrive().await.unwrap().run()).await.unwrap().count;
     finish(&running).await;
     assert!(moved >= 3 && attempts.len() as u64 == 3 + moved, "{moved}");
     assert_eq!(peek(&cloud, "orders.dlq").await.len(), 3);

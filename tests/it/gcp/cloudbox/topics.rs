@@ -122,7 +122,7 @@ async fn a_redrive_through_a_shared_topic_reaches_only_the_subscription_that_fai
     soon(billing.drained()).await.unwrap();
 
     let redrive = cloud.queue("billing").redrive_via_topic().await.unwrap();
-    assert_eq!(redrive.run().await.unwrap(), 1);
+    assert_eq!(redrive.run().await.unwrap().count, 1);
     soon(billed.reaches(2)).await;
     tokio::join!(finish(&billing), finish(&audit));
     assert_eq!((billed.line(), audited.line()), ("x x".into(), "x".into()));

@@ -74,7 +74,7 @@ async fn a_copy_gets_past_duplicate_detection_and_keeps_its_headers() {
     }
     let sent = peek(&cloud, &queue).await;
     let (here, there) = (cloud.queue(&queue), cloud.queue(unique() + ".fifo"));
-    assert_eq!(here.move_to(&there).run().await.unwrap(), 1);
-    assert_eq!(there.move_to(&here).run().await.unwrap(), 1);
+    assert_eq!(here.move_to(&there).run().await.unwrap().count, 1);
+    assert_eq!(there.move_to(&here).run().await.unwrap().count, 1);
     assert_eq!(peek(&cloud, &queue).await, sent);
 }

@@ -58,7 +58,7 @@ async fn it_retries_and_dead_letters_what_we_publish_and_we_redrive_that() {
     let letter = peek(&cloud, &format!("{name}.dlq")).await.remove(0);
     let cause = DeadLetter::of(letter.body()).unwrap();
     assert_eq!((cause.error(), cause.lang()), (Some("no van"), Some("python")));
-    assert_eq!(queue.redrive().await.unwrap().run().await.unwrap(), 1);
+    assert_eq!(queue.redrive().await.unwrap().run().await.unwrap().count, 1);
     assert_eq!(handle(&cloud, name, false).await, [("t".to_owned(), 0)]);
 }
 

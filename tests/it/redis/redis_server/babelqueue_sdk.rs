@@ -77,7 +77,7 @@ async fn it_retries_what_we_publish_and_we_redrive_its_dead_letter() {
             assert_eq!(read, json!([shipped(), id, "rust", attempts]), "{layout}");
         }
         assert_eq!(shared.dead_letter().await, json!(["no van", "python", 3]));
-        assert_eq!(queue.redrive().await.unwrap().run().await.unwrap(), 1);
+        assert_eq!(queue.redrive().await.unwrap().run().await.unwrap().count, 1);
         assert_eq!(shared.handle(false).await, [(0, None)]);
     }
 }

@@ -59,8 +59,7 @@ impl Chain {
         // These act on the way out, so the first registered must be the innermost.
         let outward = parts.after_hooks.iter().rev().chain(parts.error_handlers.iter().rev());
         let mut interceptors: Vec<_> = parts.interceptors.iter().chain(outward).cloned().collect();
-
-        interceptors.extend(context.cloud.observer().get().cloned());
+        interceptors.extend_from_slice(context.cloud.interceptors());
 
         // The engine's own steps come last.
         if context.has_envelopes {

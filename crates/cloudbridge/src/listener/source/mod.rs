@@ -144,8 +144,8 @@ impl Source<'_> {
         }
 
         let (room, rest_until, full_budget) = pipeline.ledger().read(|book| {
-            let room =
-                Room::measure(pipeline.context(), pipeline.plan(), book, &mut self.polling, now);
+            self.polling.observe_flow(&pipeline.plan().intake, book, now);
+            let room = Room::measure(pipeline.context(), pipeline.plan(), book, &self.polling, now);
             (room, book.rest_until, full_budget(plan, book))
         });
         if let Some(rest_until) = rest_until.filter(|end| now < *end) {

@@ -36,6 +36,10 @@ impl Polling {
         Self { polls: 0, last_started, messages: 0, bytes: 0, is_busy: false, mean_size: 0, flow }
     }
 
+    pub(super) fn observe_flow(&mut self, plan: &IntakePlan, book: &Book, now: Instant) {
+        self.flow.observe(book.totals.received.saturating_sub(in_flight(plan, book) as u64), now);
+    }
+
     pub(super) fn begin(&mut self, request: &Receive, now: Instant) {
         self.polls += 1;
         self.messages += request.max;
@@ -82,12 +86,11 @@ impl<'a> Room<'a> {
         context: &'a Context,
         plan: &Plan,
         book: &Book,
-        polling: &mut Polling,
+        polling: &Polling,
         now: Instant,
     ) -> Self {
         let intake = &plan.intake;
         let in_flight = in_flight(intake, book);
-        polling.flow.observe(book.totals.received.saturating_sub(in_flight as u64), now);
         let by_flow = polling.flow.capacity(plan.limits().max_receive_batch);
         let limit = limit(intake, book.pace, intake.queue_capacity.unwrap_or(by_flow));
         let mut messages = limit.saturating_sub(in_flight + polling.messages);

@@ -66,18 +66,18 @@ impl Listener {
         let mut sharing = options.sharing.clone();
         sharing.group = sharing.group.map(|group| cloud.config().expand(&group)).transpose()?;
         let sharing = sharing.or(configured.group.clone());
-        let (mut group, usual_id) = match &sharing.group {
+        let (mut group, source) = match &sharing.group {
             Some(group) => (stream.group(group), format!("{name}:{group}")),
             None => (ConsumerGroup::anonymous(stream.clone()), name.clone()),
         };
         group.checkpoints = options.checkpoints.clone().unwrap_or(group.checkpoints);
         group.registry = options.registry.clone().unwrap_or(group.registry);
 
-        let id = options.id.clone().unwrap_or(usual_id);
+        let id = options.id.clone().unwrap_or_else(|| source.clone());
         let dead_letters = [&options.dead_letter, &configured.dead_letter, &shared.dead_letter];
         Ok(Blueprint {
             context: Context {
-                scope: format!("{id}@{name}"),
+                scope: format!("{id}@{source}"),
                 probe: stream.endpoint.probe.of_listener(&id, sharing.group.clone(), None),
                 listener: id,
                 queue: name,

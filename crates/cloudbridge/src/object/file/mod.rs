@@ -11,8 +11,8 @@ use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use cloudbridge_core::object::{
-    Chunk, Listed, Location, Metadata, ObjectCapabilities, ObjectDriver, ObjectInfo, Part, Upload,
-    WriteOptions,
+    Chunk, Commit, Listed, Location, Metadata, ObjectCapabilities, ObjectDriver, ObjectInfo, Part,
+    Upload, WriteOptions,
 };
 use cloudbridge_core::{Cursor, Page, async_trait};
 
@@ -56,7 +56,7 @@ impl ObjectDriver for Files {
         .await
     }
 
-    async fn put(&self, at: &Location, body: Bytes, options: &WriteOptions) -> Result<String> {
+    async fn put(&self, at: &Location, body: Bytes, options: &WriteOptions) -> Result<Commit> {
         let draft = self.begin(at, options).await?;
         draft.finish(vec![draft.part(Part::new(1, 0, body, true)).await?]).await
     }

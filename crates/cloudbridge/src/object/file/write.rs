@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
 use cloudbridge_core::async_trait;
-use cloudbridge_core::object::{Metadata, Part, Precondition, Upload, WriteOptions};
+use cloudbridge_core::object::{Commit, Metadata, Part, Precondition, Upload, WriteOptions};
 use tempfile::NamedTempFile;
 
 use super::{ATTRIBUTE, info_of};
@@ -83,10 +83,11 @@ impl Upload for Draft {
         guard::on_disk(append).await.map(|()| String::new())
     }
 
-    async fn finish(&self, _: Vec<String>) -> Result<String> {
+    async fn finish(&self, _: Vec<String>) -> Result<Commit> {
         let draft = self.clone();
         let etag = guard::on_disk(move || draft.commit()).await?;
-        etag.ok_or_else(|| Error::new(ErrorKind::Conflict, "the precondition does not hold"))
+        let conflict = || Error::new(ErrorKind::Conflict, "the precondition does not hold");
+        Ok(Commit::new(etag.ok_or_else(conflict)?, None))
     }
 
     async fn abort(&self) -> Result<()> {

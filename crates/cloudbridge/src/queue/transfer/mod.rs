@@ -39,6 +39,16 @@ pub struct Transfer {
     progress: Box<dyn Fn(u64) + Send + Sync>,
 }
 
+/// What a [`Transfer`] has done, or would do.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Transferred {
+    /// How many messages it takes.
+    pub count: u64,
+    /// If a redrive has to leave some dead letters, why, and what to do. It is also logged.
+    pub refusal: Option<String>,
+}
+
 impl QueueClient {
     /// Moves this queue's messages to another, on any provider.
     pub fn move_to(&self, destination: &QueueClient) -> Transfer {
@@ -109,19 +119,19 @@ impl Transfer {
         self
     }
 
-    /// Returns how many messages moved. It stops at the first that cannot be sent, which stays.
-    pub async fn run(self) -> Result<u64> {
+    /// Moves them. It stops at the first message that cannot be sent, which stays.
+    pub async fn run(self) -> Result<Transferred> {
         let mut tally = Tally::default();
         let result = run::run(&self, &mut tally).await;
-        self.explain(tally.reason);
         let (from, moved) = (&self.from.endpoint, tally.moved);
+        let done = self.report(moved, tally.reason);
         let stopped = format!("moving from {from} stopped after {moved} messages");
-        result.map(|()| moved).map_err(|error| error.context(stopped))
+        result.map(|()| done).map_err(|error| error.context(stopped))
     }
 
     /// Counts the messages that it would take, by [peeking](QueueClient::peek), and moves none. Those
     /// that are leased or delayed now are counted too. Where peeking is emulated, it may take more.
-    pub async fn dry_run(self) -> Result<u64> {
+    pub async fn dry_run(self) -> Result<Transferred> {
         self.check_apart().await?;
         if let Some(QueueClient { endpoint, .. }) = &self.to
             && !endpoint.creates().await?
@@ -135,8 +145,7 @@ impl Transfer {
         {
             count += u64::from(self.choose(stored, &mut reason).is_some());
         }
-        self.explain(reason);
-        Ok(count)
+        Ok(self.report(count, reason))
     }
 
     async fn check_apart(&self) -> Result<()> {
@@ -167,10 +176,11 @@ impl Transfer {
         Some(parcel)
     }
 
-    fn explain(&self, reason: Option<String>) {
-        if let Some(reason) = reason {
-            tracing::warn!("{} keeps the dead letters {reason}, or move them", self.from.endpoint);
-        }
+    fn report(&self, count: u64, reason: Option<String>) -> Transferred {
+        let from = &self.from.endpoint;
+        let refusal =
+            reason.map(|why| format!("{from} keeps the dead letters {why}, or move them"));
+        Transferred { count, refusal: refusal.inspect(|refusal| tracing::warn!("{refusal}")) }
     }
 }
 
