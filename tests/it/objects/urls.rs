@@ -59,7 +59,7 @@ async fn a_url_is_a_typed_value_of_the_configuration() {
     cloud.object(&terms).unwrap().put("Be kind.").await.unwrap();
     assert!(cloud.object("memory://legal/terms.txt").unwrap().exists().await.unwrap());
     assert_says(cloud.config().get::<Site>("bad").unwrap_err(), &["bad.terms", "after its bucket"]);
-    assert_says(cloud.object("ftp://b/k").unwrap_err(), &["`ftp:`", "s3", "feature"]);
+    assert_says(cloud.object("ftp://b/k").unwrap_err(), &["`ftp:`", "s3", "check the spelling"]);
     assert_says(cloud.object("memory://b/").unwrap().put("x").await.unwrap_err(), &["needs a key"]);
 }
 

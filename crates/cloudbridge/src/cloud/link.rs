@@ -10,7 +10,7 @@ use cloudbridge_core::queue::QueueDriver;
 use cloudbridge_core::stream::StreamDriver;
 use tokio::sync::OnceCell;
 
-use crate::config::{Config, Hidden, Target};
+use crate::config::{Config, Hidden, Part, Target, explain_absence};
 use crate::telemetry::Recorder;
 use crate::{Error, Result, guard};
 
@@ -67,16 +67,20 @@ impl Link {
         self.hidden.text(format!("{name:?}{}", alias.unwrap_or_default())) + " on " + &self.provider
     }
 
+    async fn build<T>(&self, part: Part, build: impl Future<Output = Result<T>>) -> Result<T> {
+        self.call(build).await.map_err(|error| explain_absence(&self.provider, part, error))
+    }
+
     pub(crate) async fn queues(&self) -> Result<&Arc<dyn QueueDriver>> {
-        self.queues.get_or_try_init(|| self.call(self.connection.queues())).await
+        self.queues.get_or_try_init(|| self.build(Part::Queues, self.connection.queues())).await
     }
 
     pub(crate) async fn streams(&self) -> Result<&Arc<dyn StreamDriver>> {
-        self.streams.get_or_try_init(|| self.call(self.connection.streams())).await
+        self.streams.get_or_try_init(|| self.build(Part::Streams, self.connection.streams())).await
     }
 
     pub(crate) async fn kv(&self, spec: &KvSpec) -> Result<&Arc<dyn KvDriver>> {
-        self.kv.get_or_try_init(|| self.call(self.connection.kv(spec))).await
+        self.kv.get_or_try_init(|| self.build(Part::Kv, self.connection.kv(spec))).await
     }
 
     pub(crate) async fn outbox(&self) -> Result<&Arc<dyn OutboxStore>> {

@@ -4,6 +4,7 @@
 mod bind;
 mod documents;
 mod duration;
+mod features;
 mod import;
 mod layers;
 mod listing;
@@ -27,6 +28,7 @@ use cloudbridge_core::Connection;
 use serde::de::DeserializeOwned;
 
 pub(crate) use self::duration::Written;
+pub(crate) use self::features::{Part, explain_absence};
 pub(crate) use self::layers::Sources;
 pub use self::listing::Setting;
 use self::properties::Properties;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use cloudbridge_core::{Connection, Provider};
 
+use super::features;
 use super::properties::Properties;
 use super::schema::{ProviderSchema, Schema};
 use super::selection::RESERVED_PROVIDERS;
@@ -41,11 +42,11 @@ impl Providers {
             }
             known.extend(provider.schemes(service));
         }
-        let problem = format!(
-            "this build has no `{scheme}:`, only {}; check the spelling, or turn on its provider's \
-             feature",
-            known.join(", ")
-        );
+        let advice = match features::of_scheme(service, scheme) {
+            Some(feature) => format!("it needs the feature `{feature}`"),
+            None => "check the spelling".to_owned(),
+        };
+        let problem = format!("this build has no `{scheme}:`, only {}; {advice}", known.join(", "));
         Err(Error::new(ErrorKind::Unsupported, problem))
     }
 
@@ -117,5 +118,22 @@ impl<P: Provider> AnyProvider for P {
     fn connect(&self, section: &View<'_>) -> Result<Arc<dyn Connection>> {
         let settings = section.bind::<Option<P::Config>>()?.unwrap_or_default();
         Provider::connect(self, settings).map_err(|error| section.place(error))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_scheme_that_is_not_built_in_is_refused_with_its_feature() {
+        for (service, scheme, advice) in [
+            (Service::Objects, "s3", "it needs the feature `aws-s3`"),
+            (Service::Secrets, "oci-vault", "it needs the feature `oci`"),
+            (Service::Secrets, "s3", "check the spelling"),
+        ] {
+            let refusal = Providers::default().serving(service, scheme).map_err(|e| e.to_string());
+            assert_eq!(refusal, Err(format!("this build has no `{scheme}:`, only file; {advice}")));
+        }
     }
 }
