@@ -1,5 +1,6 @@
 """Reads servers.toml, and installs its entries."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -30,6 +31,7 @@ class Entry:
     command: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
     ready: str = "/"
+    probe: list[str] = field(default_factory=list)
     setup: str = ""
 
     @property
@@ -39,6 +41,9 @@ class Entry:
     @property
     def python(self) -> Path:
         return self.folder / "bin" / "python"
+
+    def fill_ports(self, text: str) -> str:
+        return re.sub(r"\{port(\+\d)?\}", lambda it: str(self.port + int(it[1] or 0)), text)
 
     def lacks(self) -> str:
         """What this machine needs before the entry can be installed, if anything."""

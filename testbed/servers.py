@@ -85,8 +85,7 @@ def started(entry: Entry, data: Path, state: Path, log: Path) -> Iterator[subpro
     places = {"sources": SOURCES, "folder": entry.folder, "data": data, "authority": authority}
 
     def fill(text: str) -> str:
-        text = re.sub(r"\{port(\+\d)?\}", lambda it: str(entry.port + int(it[1] or 0)), text)
-        return re.sub(r"\{(\w+)\}", lambda it: str(places[it[1]]), text)
+        return re.sub(r"\{(\w+)\}", lambda it: str(places[it[1]]), entry.fill_ports(text))
 
     env = os.environ | {name: fill(value) for name, value in entry.env.items()}
     # Compiling an SDK anew for each start would take seconds.
@@ -122,13 +121,16 @@ def end_group(group: int) -> None:
 def wait_until_ready(entry: Entry, process: subprocess.Popen[bytes], log: Path) -> None:
     deadline = time.monotonic() + START_SECONDS
     while process.poll() is None and time.monotonic() < deadline:
-        with suppress(OSError, HTTPException):
+        with suppress(OSError, HTTPException, subprocess.SubprocessError):
             connection = HTTPConnection(LOOPBACK, entry.port, timeout=5)
             connection.connect()
             if entry.ready:
                 connection.request("GET", entry.ready)
                 connection.getresponse()
             connection.close()
+            if entry.probe:
+                probe = list(map(entry.fill_ports, entry.probe))
+                subprocess.run(probe, cwd=entry.folder, capture_output=True, timeout=5, check=True)
             return
         time.sleep(0.1)
     output = log.read_text(errors="replace")

@@ -172,6 +172,11 @@ async fn run(entry: &str, provider: &str, url: &str) {
         let handled = journal.read_on().handled.range(..before).count();
         assert!(handled < before, "the kill came after the backlog had gone");
         server.restart().await;
+        #[cfg(feature = "postgres")]
+        if provider == "postgres" {
+            use cloudbridge::postgres::sqlx::{Connection, PgConnection};
+            PgConnection::connect(&url).await.expect("the testbed said up during the recovery");
+        }
     };
     let (rest, plain_rest) = (before..IN_GROUPS, plain_before..ALL);
     soon(async { tokio::join!(outage, produce(&cloud, rest), produce(&cloud, plain_rest)) }).await;
