@@ -28,9 +28,9 @@ fn stat_shows_the_metadata_and_the_etag_that_a_condition_needs() {
 
     let swap = format!("object put file://./a two --if-match {}", stat["etag"].as_str().unwrap());
     folder.ok(&swap);
-    for again in [&*swap, "object put file://./a three --if-absent"] {
-        folder.run(again).fails(1, &["file://./a", "precondition"]);
-    }
+    folder.run(&swap).fails(1, &["file://./a", "precondition", "must still have the ETag"]);
+    let create = folder.run("object put file://./a three --if-absent");
+    create.fails(1, &["file://./a", "precondition", "must not exist yet"]);
     assert_eq!(folder.read("a"), "two");
 }
 

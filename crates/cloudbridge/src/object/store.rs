@@ -39,11 +39,23 @@ impl Store {
             Precondition::Always => error.is_retryable(),
             _ => error.kind() == ErrorKind::Throttled,
         };
-        guard::repeat(may_repeat, || guard::call(self.limit(bytes), call())).await
+        let committed = guard::repeat(may_repeat, || guard::call(self.limit(bytes), call())).await;
+        committed.map_err(|error| name_condition(error, &options.precondition))
     }
 
     fn limit(&self, bytes: u64) -> Duration {
         self.call_timeout.saturating_add(Duration::from_secs(bytes / SLOWEST_BYTES_A_SECOND))
+    }
+}
+
+/// Stores say only that a precondition has failed, not which.
+fn name_condition(error: Error, precondition: &Precondition) -> Error {
+    match (error.kind(), precondition) {
+        (ErrorKind::Conflict, Precondition::Absent) => error.context("it must not exist yet"),
+        (ErrorKind::Conflict, Precondition::Matches(etag)) => {
+            error.context(format_args!("it must still have the ETag {etag:?}, so read it again"))
+        }
+        _ => error,
     }
 }
 
