@@ -1,6 +1,8 @@
 //! Serves a listener's metrics, liveness and readiness.
 
-use anyhow::{Context, Result};
+use std::io::ErrorKind;
+
+use anyhow::{Result, anyhow};
 use axum::Router;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
@@ -12,6 +14,8 @@ use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::metrics::SdkMeterProvider;
 use prometheus::{Registry, TEXT_FORMAT, TextEncoder};
 use tokio::net::TcpListener;
+
+use crate::misuse;
 
 #[derive(Args)]
 pub(super) struct MonitorOptions {
@@ -30,8 +34,10 @@ impl MonitorOptions {
     /// Takes the address first, so that no message is received if that fails.
     pub(super) async fn build(&self, builder: CloudBuilder) -> Result<(Cloud, Option<Monitor>)> {
         let Some(address) = &self.metrics else { return Ok((builder.build().await?, None)) };
-        let socket = TcpListener::bind(address).await.with_context(|| {
-            format!("cannot serve metrics at {address:?}; give a free one such as 127.0.0.1:9464")
+        let socket = TcpListener::bind(address).await.map_err(|error| {
+            let advice = "give a free address such as 127.0.0.1:9464";
+            let problem = format!("cannot serve metrics at {address:?}: {error}; {advice}");
+            if error.kind() == ErrorKind::InvalidInput { misuse(problem) } else { anyhow!(problem) }
         })?;
         let registry = Registry::new();
         let exporter = opentelemetry_prometheus::exporter().with_registry(registry.clone());

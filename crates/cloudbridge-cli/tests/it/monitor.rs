@@ -14,6 +14,7 @@ fn listen_serves_metrics_liveness_and_readiness() {
     assert_eq!((get("/live").0, get("/ready").0), (200, 200));
     let taken = format!("listen q --metrics {}", url.trim_end_matches("/metrics"));
     folder.run(&taken).fails(1, &["cannot serve metrics"]);
+    folder.run("listen q --metrics 9464").fails(2, &["such as 127.0.0.1:9464"]);
 
     folder.ok("queue delete q --yes");
     eventually(|| matches!(get("/ready"), (503, why) if why.contains("cannot receive")));
