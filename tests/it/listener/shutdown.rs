@@ -1,8 +1,11 @@
 //! Shutdown, pause and resume.
 
-use cloudbridge::ErrorKind;
-use cloudbridge::listener::Status;
+use cloudbridge::driver::queue::{Receive, Received, Settlement, Subscription};
+use cloudbridge::listener::{BackPressureMode, ListenerHandle, Status};
 use cloudbridge::prelude::*;
+use cloudbridge::testing::Faults;
+use cloudbridge::{Capabilities, ErrorKind, Result, async_trait};
+use futures_util::TryStreamExt;
 use tokio::time::{Instant, sleep};
 
 use crate::support::*;
@@ -112,8 +115,8 @@ async fn pause_and_resume_act_on_one_listener_by_its_id() {
 #[tokio::test(start_paused = true)]
 async fn counts_that_lag_are_not_trusted_until_a_poll_is_empty() {
     struct Lagging;
-    impl cloudbridge::testing::Faults for Lagging {
-        fn capabilities(&self, _: &str, capabilities: &mut cloudbridge::Capabilities) {
+    impl Faults for Lagging {
+        fn capabilities(&self, _: &str, capabilities: &mut Capabilities) {
             (capabilities.exact_stats, capabilities.interruptible_receive) = (false, false);
         }
     }
@@ -125,4 +128,78 @@ async fn counts_that_lag_are_not_trusted_until_a_poll_is_empty() {
     });
     ended.unwrap();
     assert_eq!((log.len(), began.elapsed().as_secs()), (1, 1));
+}
+
+/// As on SQS: a poll cannot be called off, and every delivery counts.
+struct LongPolls;
+
+#[async_trait]
+impl Faults for LongPolls {
+    fn capabilities(&self, queue: &str, capabilities: &mut Capabilities) {
+        Broker::Narrow.capabilities(queue, capabilities);
+        capabilities.interruptible_receive = false;
+    }
+
+    async fn receive(
+        &self,
+        _: &str,
+        real: &dyn Subscription,
+        mut request: Receive,
+    ) -> Result<Vec<Received>> {
+        request.stop = CancellationToken::new();
+        real.receive(request).await
+    }
+
+    async fn settle(
+        &self,
+        queue: &str,
+        real: &dyn Subscription,
+        batch: Vec<Settlement>,
+    ) -> Result<Vec<Result<Option<Instant>>>> {
+        Broker::Narrow.settle(queue, real, batch).await
+    }
+}
+
+/// One message is running, one is buffered, and several polls of 10 s are out.
+async fn with_polls_out(options: ListenerOptions) -> (Cloud, ListenerHandle) {
+    let (cloud, log) = (faulty(LongPolls).await, Log::new());
+    let options = options.concurrency(1).max_concurrent_messages(60).message_visibility(secs(2));
+    let options = options.back_pressure_mode(BackPressureMode::FixedHighThroughput);
+    let running = listen(&cloud, "q", options, log.taking(secs(1))).await;
+    send(&cloud, "q", ["running", "buffered"]).await;
+    log.reaches(1).await;
+    (cloud, running)
+}
+
+async fn deliveries(cloud: &Cloud) -> Vec<Option<u32>> {
+    cloud.queue("q").peek(10).map_ok(|stored| stored.deliveries).try_collect().await.unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_last_polls_of_a_shutdown_do_not_take_what_it_gives_back() {
+    let (cloud, running) = with_polls_out(options()).await;
+    let (stopped, ()) = tokio::join!(running.shutdown(), async {
+        sleep(secs(1)).await;
+        send(&cloud, "q", ["late"]).await;
+    });
+    stopped.unwrap();
+    assert_eq!(deliveries(&cloud).await, [Some(1); 2]);
+    assert_eq!(counts(&cloud, "q").await, [2, 0, 0, 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn nor_do_those_of_a_pause() {
+    let (cloud, running) = with_polls_out(options()).await;
+    running.pause("q").unwrap();
+    sleep(secs(11)).await;
+    assert_eq!(deliveries(&cloud).await, [Some(1)]);
+    assert_eq!(counts(&cloud, "q").await, [1, 0, 0, 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn giving_back_does_not_wait_for_polls_that_outlast_the_shutdown() {
+    let (_cloud, running) = with_polls_out(options().listener_shutdown_timeout(secs(2))).await;
+    let began = Instant::now();
+    running.shutdown().await.unwrap();
+    assert_eq!(began.elapsed().as_secs(), 2);
 }

@@ -57,6 +57,8 @@ pub(super) enum Stage {
 pub(super) enum Ending {
     /// The broker has been asked to remove it. Renewal goes on until it answers.
     Removal,
+    /// It is to be given back once the last polls have ended. Renewal goes on until then.
+    Withheld { due: Instant, counts: bool },
     /// It is being given back. The action waits here while a renewal that could undo it is out.
     Release(Option<Action>),
 }
@@ -115,6 +117,8 @@ pub(super) struct Book {
     pub(super) settled_by: Option<Instant>,
     /// How many callers wait for the queue to be empty.
     pub(super) drainers: usize,
+    /// Sources that have been told to stop, and may still have polls out.
+    pub(super) stopping_sources: usize,
     /// No poll starts before this, because a handler has just given a message back.
     pub(super) rest_until: Option<Instant>,
     pub(super) receive_error: Option<Error>,

@@ -196,7 +196,9 @@ impl Running for Pipeline {
     fn halt(&self, status: Status) {
         let mut state = lock(&self.state);
         if matches!(state.0, Status::Running | Status::Paused) {
-            state.0 = status;
+            if std::mem::replace(&mut state.0, status) == Status::Running {
+                self.settler.source_is_stopping();
+            }
             state.1.cancel();
             self.settler.release_unstarted();
             self.acks.flush();
@@ -244,6 +246,7 @@ impl Running for Pipeline {
                 ledger.read(|book| book.entries().map(|entry| entry.held.stop.clone()).collect());
             stops.iter().for_each(CancellationToken::cancel);
         }
+        self.settler.give_up_on_sources();
 
         let deadline = clock::after(plan.acks_shutdown);
         let settled = timeout_at(deadline, self.flush_until(Book::is_empty)).await;

@@ -145,6 +145,35 @@ impl Settler {
         }));
     }
 
+    /// Until [`source_has_stopped`](Self::source_has_stopped), nothing is given back: each poll that
+    /// is still out would take it in turn, and the broker may count every one as a delivery.
+    pub(super) fn source_is_stopping(&self) {
+        self.broker.ledger.write(|book| book.stopping_sources += 1);
+    }
+
+    pub(super) fn source_has_stopped(&self) {
+        self.release_withheld(|sources| sources.saturating_sub(1));
+    }
+
+    pub(super) fn give_up_on_sources(&self) {
+        self.release_withheld(|_| 0);
+    }
+
+    fn release_withheld(&self, still_stopping: impl FnOnce(usize) -> usize) {
+        self.send(self.broker.ledger.write(|book| {
+            book.stopping_sources = still_stopping(book.stopping_sources);
+            let (now, mut withheld) = (Instant::now(), Vec::new());
+            for entry in book.entries_mut() {
+                if let Some(Ending::Withheld { due, counts }) = entry.ending {
+                    entry.ending = None;
+                    withheld.push((entry.held.key, due.saturating_duration_since(now), counts));
+                }
+            }
+            let release = |(key, after, counts)| begin_release(book, key, after, Some(counts));
+            withheld.into_iter().filter_map(release).collect::<Vec<_>>()
+        }));
+    }
+
     pub(super) fn send(&self, errands: impl IntoIterator<Item = Errand>) {
         // Entering the runtime would panic where a closed one drops work inside `tokio::spawn`.
         self.batcher.push_on(Some(&self.runtime), errands);
@@ -157,12 +186,19 @@ fn begin_release(
     after: Duration,
     counts: Option<bool>,
 ) -> Option<Errand> {
+    let has_last_polls = book.stopping_sources > 0;
     let entry = book.entry(key).filter(|entry| entry.ending.is_none())?;
     if entry.lost {
         book.remove(key);
         return None;
     }
-    let mut action = Some(Action::Release { after, counts: counts.unwrap_or(entry.started) });
+    let counts = counts.unwrap_or(entry.started);
+    if has_last_polls {
+        entry.ending = Some(Ending::Withheld { due: clock::after(after), counts });
+        book.restage(key, Stage::Settling);
+        return None;
+    }
+    let mut action = Some(Action::Release { after, counts });
     let errand =
         action.take_if(|_| entry.renewals_out == 0).map(|now| Errand::new(entry.held.clone(), now));
     entry.ending = Some(Ending::Release(action));

@@ -80,6 +80,7 @@ pub(super) async fn run(pipeline: Arc<Pipeline>, intake: CancellationToken) {
     while let Some(answer) = polls.next().await {
         source.accept(answer);
     }
+    pipeline.settler.source_has_stopped();
 }
 
 async fn dispatch(pipeline: Arc<Pipeline>, mut received: mpsc::UnboundedReceiver<Vec<Work>>) {
