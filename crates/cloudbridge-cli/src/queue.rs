@@ -96,7 +96,7 @@ impl Command {
             }
             Self::Stats { queues } if queues.is_empty() => {
                 let mut names = Vec::new();
-                for queue in configured_and(cloud, &cloud.queue_names().await?) {
+                for queue in configured_and(cloud, &cloud.queue_names().await?).await {
                     if !is_configured(&queue, cloud) || queue.exists().await? {
                         names.push(queue.name().to_owned());
                     }
@@ -128,10 +128,19 @@ impl Command {
 
 /// The queues of `cloud.queues`, then the rest of `listed`. Only under its logical name does a
 /// queue have its settings, and so its dead letters.
-pub(crate) fn configured_and(cloud: &Cloud, listed: &[String]) -> Vec<QueueClient> {
+pub(crate) async fn configured_and(cloud: &Cloud, listed: &[String]) -> Vec<QueueClient> {
     let mut all = Vec::from_iter(cloud.config().queue_names().map(|name| cloud.queue(name)));
     let known = all.iter().flat_map(|queue| [queue.name(), queue.destination()]);
-    let known: HashSet<_> = known.map(str::to_owned).collect();
+    let mut known: HashSet<_> = known.map(str::to_owned).collect();
+    for queue in &all {
+        // SQS lists an ordered queue with this ending. A failure shows when the queue is counted.
+        let fifo = format!("{}.fifo", queue.destination());
+        let is_listed = |name: &str| listed.iter().any(|it| it == name);
+        let only_as_fifo = is_listed(&fifo) && !is_listed(queue.destination());
+        if only_as_fifo && queue.exists().await.is_ok_and(|exists| exists) {
+            known.insert(fifo);
+        }
+    }
     all.extend(listed.iter().filter(|name| !known.contains(*name)).map(|name| cloud.queue(name)));
     all
 }

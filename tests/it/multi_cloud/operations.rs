@@ -80,6 +80,16 @@ async fn verify_passes_under_a_small_quota() {
 }
 
 #[tokio::test]
+async fn an_ordered_sqs_queue_is_counted_once() {
+    let queues = json!({ "charges": { "ordered": true } });
+    let shell = Shell::configured(&json!({ "aws": account("aws"), "queues": queues }));
+    shell.run("queue create --all", 0).await;
+    let counted = shell.run("queue stats", 0).await;
+    let names = Vec::from_iter(counted.iter().map(|row| &row["queue"]));
+    assert_eq!(names, ["charges", "charges-dlq.fifo"]);
+}
+
+#[tokio::test]
 async fn verify_skips_the_listing_that_amqp_lacks() {
     let shell = Shell::configured(&json!({ "rabbitmq": account("rabbitmq") }));
     assert_eq!(shell.run("verify --only admin/", 0).await[0]["result"], "kept");

@@ -20,7 +20,7 @@ const FAILING_ROWS: u16 = 100;
 pub(super) async fn queues(State(app): Shared) -> Json<Value> {
     let cloud = &app.cloud;
     let listed = cloud.queue_names().await;
-    let mut all = configured_and(cloud, listed.as_deref().unwrap_or_default());
+    let mut all = configured_and(cloud, listed.as_deref().unwrap_or_default()).await;
     let left_out = all.split_off(all.len().min(MAX_ROWS)).len();
 
     // A dead-letter queue shows as a count of the queue that it serves.
