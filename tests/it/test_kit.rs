@@ -56,6 +56,7 @@ async fn each_fault_strikes_its_own_queue_as_often_as_it_is_told() {
 #[tokio::test]
 async fn it_reaches_no_other_provider() {
     let elsewhere = Cloud::builder().set("cloud.queues.q.provider", "sqlite");
-    assert_says(TestCloud::from_builder(elsewhere).await.unwrap_err(), &["only memory"]);
+    let refusal = TestCloud::from_builder(elsewhere).await.unwrap_err();
+    assert_says(refusal, &["only memory", "`set` each key", "cloud.queues.q.provider"]);
     assert!(TestCloud::new().await.unwrap().object("s3://bucket/key").is_err());
 }

@@ -96,7 +96,9 @@ impl fmt::Display for Link {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.is_set_by_secret {
             false => write!(f, "{} ({})", self.provider, self.connection.describe()),
-            true => write!(f, "{} (set by an imported secret)", self.provider),
+            true => {
+                write!(f, "{} (address hidden, as a setting comes from a secret)", self.provider)
+            }
         }
     }
 }

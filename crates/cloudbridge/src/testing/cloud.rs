@@ -38,9 +38,9 @@ impl TestCloud {
         let provider = Faulty::shared(MemoryProvider::new(), broker.clone());
         let builder = builder.only_provider(provider).set("cloud.provider", "memory");
         let builder = builder.interceptor(Observer(Arc::downgrade(&attempts)));
-        let of_ours =
-            |error: Error| error.context("cannot build a TestCloud, which has only memory");
-        let cloud = builder.build().await.map_err(of_ours)?;
+        let problem = "cannot build a TestCloud, which has only memory whatever features are on \
+                       (`set` each key that names another provider to `memory`)";
+        let cloud = builder.build().await.map_err(|error| error.context(problem))?;
         Ok(Self { cloud, broker, attempts })
     }
 
