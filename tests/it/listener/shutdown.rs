@@ -1,6 +1,6 @@
 //! Shutdown, pause and resume.
 
-use cloudbridge::driver::queue::{Receive, Received, Settlement, Subscription};
+use cloudbridge::driver::queue::{Action, Receive, Received, Settlement, Subscription};
 use cloudbridge::listener::{BackPressureMode, ListenerHandle, Status};
 use cloudbridge::prelude::*;
 use cloudbridge::testing::Faults;
@@ -131,7 +131,9 @@ async fn counts_that_lag_are_not_trusted_until_a_poll_is_empty() {
 }
 
 /// As on SQS: a poll cannot be called off, and every delivery counts.
-struct LongPolls;
+struct LongPolls {
+    renews: bool,
+}
 
 #[async_trait]
 impl Faults for LongPolls {
@@ -156,13 +158,20 @@ impl Faults for LongPolls {
         real: &dyn Subscription,
         batch: Vec<Settlement>,
     ) -> Result<Vec<Result<Option<Instant>>>> {
+        if !self.renews && batch.iter().any(|it| matches!(it.action, Action::Extend { .. })) {
+            return Err(unavailable());
+        }
         Broker::Narrow.settle(queue, real, batch).await
     }
 }
 
 /// One message is running, one is buffered, and several polls of 10 s are out.
 async fn with_polls_out(options: ListenerOptions) -> (Cloud, ListenerHandle) {
-    let (cloud, log) = (faulty(LongPolls).await, Log::new());
+    with_polls_out_on(LongPolls { renews: true }, options).await
+}
+
+async fn with_polls_out_on(broker: LongPolls, options: ListenerOptions) -> (Cloud, ListenerHandle) {
+    let (cloud, log) = (faulty(broker).await, Log::new());
     let options = options.concurrency(1).max_concurrent_messages(60).message_visibility(secs(2));
     let options = options.back_pressure_mode(BackPressureMode::FixedHighThroughput);
     let running = listen(&cloud, "q", options, log.taking(secs(1))).await;
@@ -197,9 +206,32 @@ async fn nor_do_those_of_a_pause() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn giving_back_does_not_wait_for_polls_that_outlast_the_shutdown() {
-    let (_cloud, running) = with_polls_out(options().listener_shutdown_timeout(secs(2))).await;
+async fn nor_do_polls_that_outlast_the_shutdown() {
+    let (cloud, running) = with_polls_out(options().listener_shutdown_timeout(secs(2))).await;
     let began = Instant::now();
     running.shutdown().await.unwrap();
     assert_eq!(began.elapsed().as_secs(), 2);
+    sleep(secs(7)).await;
+    assert_eq!(counts(&cloud, "q").await[0], 0);
+    sleep(secs(2)).await;
+    assert_eq!((counts(&cloud, "q").await[0], deliveries(&cloud).await), (1, vec![Some(1)]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_resume_takes_up_the_last_polls_and_what_waited_for_them() {
+    let (cloud, running) = with_polls_out(options()).await;
+    running.pause("q").unwrap();
+    sleep(secs(2)).await;
+    running.resume("q").unwrap();
+    sleep(secs(2)).await;
+    let totals = running.health()[0].totals;
+    assert_eq!((totals.received, counts(&cloud, "q").await), (3, [0; 4]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_that_ends_during_the_last_polls_is_reported_as_lost() {
+    let (_cloud, running) = with_polls_out_on(LongPolls { renews: false }, options()).await;
+    running.pause("q").unwrap();
+    sleep(secs(3)).await;
+    assert_eq!(running.health()[0].totals.lost_leases, 1);
 }

@@ -37,8 +37,8 @@ impl ListenerHandle {
         self.health().iter().all(Health::is_healthy)
     }
 
-    /// Makes a listener stop receiving and give back what it has not started. Handlers that are
-    /// running go on.
+    /// Makes a listener stop receiving and give back what it has not started, once its last polls
+    /// have ended. Handlers that are running go on.
     pub fn pause(&self, id: &str) -> Result<()> {
         self.each(id, |listener| listener.halt(Status::Paused))
     }

@@ -67,7 +67,7 @@ fn lose(entry: &mut Entry) -> Option<Arc<Held>> {
     if entry.lost {
         return None;
     }
-    entry.lost = entry.ending.is_none();
+    entry.lost = matches!(entry.ending, None | Some(Ending::Withheld { .. }));
     entry.lost.then(|| entry.held.clone())
 }
 

@@ -117,8 +117,10 @@ pub(super) struct Book {
     pub(super) settled_by: Option<Instant>,
     /// How many callers wait for the queue to be empty.
     pub(super) drainers: usize,
-    /// Sources that have been told to stop, and may still have polls out.
-    pub(super) stopping_sources: usize,
+    /// Receiving has been halted, and its last polls are still out.
+    pub(super) withholds: bool,
+    /// Nothing that is given back may return before this.
+    pub(super) hide_until: Option<Instant>,
     /// No poll starts before this, because a handler has just given a message back.
     pub(super) rest_until: Option<Instant>,
     pub(super) receive_error: Option<Error>,

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use cloudbridge_core::clock;
 use cloudbridge_core::queue::{SubscribeOptions, Subscriber};
@@ -49,10 +50,18 @@ pub(super) struct Pipeline {
     pub(super) acks: AckStage,
     pub(super) settler: Settler,
     numbers: AtomicU64,
-    state: Mutex<(Status, CancellationToken)>,
+    state: Mutex<State>,
     sources: TaskTracker,
     /// Ends lease renewal, and any poll that has outlasted the shutdown.
     closed: CancellationToken,
+}
+
+struct State {
+    status: Status,
+    /// Cancelled unless it is running.
+    intake: CancellationToken,
+    /// The source outlasts a halt while it has polls out, and a resume takes it up again.
+    has_source: bool,
 }
 
 impl Pipeline {
@@ -114,7 +123,11 @@ impl Pipeline {
             slots: Slots::new(broker.clone(), workers),
             acks: AckStage::new(parts.ack_processor, broker.clone(), settler.clone()),
             numbers: AtomicU64::new(0),
-            state: Mutex::new((Status::Paused, CancellationToken::new())),
+            state: Mutex::new(State {
+                status: Status::Paused,
+                intake: CancellationToken::new(),
+                has_source: false,
+            }),
             sources: TaskTracker::new(),
             subscriber: open.driver.subscriber(),
             queue,
@@ -144,7 +157,18 @@ impl Pipeline {
     }
 
     pub(super) fn status(&self) -> Status {
-        lock(&self.state).0
+        lock(&self.state).status
+    }
+
+    /// For a source that has been halted: the token to go on with, or `None` if it is to end.
+    pub(super) fn latest_intake(&self, has_polls: bool) -> Option<CancellationToken> {
+        let mut state = lock(&self.state);
+        if has_polls || state.status == Status::Running {
+            return Some(state.intake.clone());
+        }
+        state.has_source = false;
+        self.settler.stop_withholding(Duration::ZERO);
+        None
     }
 
     /// Waits for `condition`, and meanwhile lets no acknowledgement wait for a batch.
@@ -180,13 +204,17 @@ impl Running for Pipeline {
 
     fn resume(self: Arc<Self>) {
         let mut state = lock(&self.state);
-        if state.0 == Status::Paused {
-            *state = (Status::Running, CancellationToken::new());
-            let source = source::run(self.clone(), state.1.clone());
-            self.sources.spawn_on(
-                self.closed.clone().run_until_cancelled_owned(source),
-                &self.settler.runtime,
-            );
+        if state.status == Status::Paused {
+            (state.status, state.intake) = (Status::Running, CancellationToken::new());
+            if std::mem::replace(&mut state.has_source, true) {
+                self.settler.stop_withholding(Duration::ZERO);
+            } else {
+                let source = source::run(self.clone(), state.intake.clone());
+                self.sources.spawn_on(
+                    self.closed.clone().run_until_cancelled_owned(source),
+                    &self.settler.runtime,
+                );
+            }
             let (listener, concurrency) =
                 (&self.context().listener, self.plan().intake.concurrency);
             tracing::info!(listener, concurrency, "listening to {}", self.queue.endpoint);
@@ -195,11 +223,12 @@ impl Running for Pipeline {
 
     fn halt(&self, status: Status) {
         let mut state = lock(&self.state);
-        if matches!(state.0, Status::Running | Status::Paused) {
-            if std::mem::replace(&mut state.0, status) == Status::Running {
-                self.settler.source_is_stopping();
+        if matches!(state.status, Status::Running | Status::Paused) {
+            state.status = status;
+            if state.has_source {
+                self.settler.withhold();
             }
-            state.1.cancel();
+            state.intake.cancel();
             self.settler.release_unstarted();
             self.acks.flush();
         }
@@ -246,14 +275,17 @@ impl Running for Pipeline {
                 ledger.read(|book| book.entries().map(|entry| entry.held.stop.clone()).collect());
             stops.iter().for_each(CancellationToken::cancel);
         }
-        self.settler.give_up_on_sources();
+        if lock(&self.state).has_source {
+            let polls_left = plan.intake.poll_wait.saturating_sub(plan.handlers_shutdown);
+            self.settler.stop_withholding(polls_left);
+        }
 
         let deadline = clock::after(plan.acks_shutdown);
         let settled = timeout_at(deadline, self.flush_until(Book::is_empty)).await;
         self.closed.cancel();
         let close = self.queue.endpoint.link.call(self.broker.subscription.close());
         let closed = timeout_at(deadline, close).await;
-        lock(&self.state).0 = Status::Stopped;
+        lock(&self.state).status = Status::Stopped;
         tracing::info!(listener, queue, "stopped");
 
         let timed_out = |problem: String| Err(Error::new(ErrorKind::Timeout, problem));

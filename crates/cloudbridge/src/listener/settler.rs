@@ -145,23 +145,17 @@ impl Settler {
         }));
     }
 
-    /// Until [`source_has_stopped`](Self::source_has_stopped), nothing is given back: each poll that
-    /// is still out would take it in turn, and the broker may count every one as a delivery.
-    pub(super) fn source_is_stopping(&self) {
-        self.broker.ledger.write(|book| book.stopping_sources += 1);
+    /// Puts off giving anything back. Each of the last polls would take it in turn, and the broker
+    /// may count every one as a delivery.
+    pub(super) fn withhold(&self) {
+        self.broker.ledger.write(|book| book.withholds = true);
     }
 
-    pub(super) fn source_has_stopped(&self) {
-        self.release_withheld(|sources| sources.saturating_sub(1));
-    }
-
-    pub(super) fn give_up_on_sources(&self) {
-        self.release_withheld(|_| 0);
-    }
-
-    fn release_withheld(&self, still_stopping: impl FnOnce(usize) -> usize) {
+    /// What is given back during `polls_left` stays hidden until that has passed.
+    pub(super) fn stop_withholding(&self, polls_left: Duration) {
+        let hidden = polls_left.min(self.broker.plan.limits().max_release_delay);
         self.send(self.broker.ledger.write(|book| {
-            book.stopping_sources = still_stopping(book.stopping_sources);
+            (book.withholds, book.hide_until) = (false, Some(clock::after(hidden)));
             let (now, mut withheld) = (Instant::now(), Vec::new());
             for entry in book.entries_mut() {
                 if let Some(Ending::Withheld { due, counts }) = entry.ending {
@@ -186,19 +180,20 @@ fn begin_release(
     after: Duration,
     counts: Option<bool>,
 ) -> Option<Errand> {
-    let has_last_polls = book.stopping_sources > 0;
+    let (withholds, hide_until) = (book.withholds, book.hide_until);
     let entry = book.entry(key).filter(|entry| entry.ending.is_none())?;
     if entry.lost {
         book.remove(key);
         return None;
     }
     let counts = counts.unwrap_or(entry.started);
-    if has_last_polls {
+    if withholds {
         entry.ending = Some(Ending::Withheld { due: clock::after(after), counts });
         book.restage(key, Stage::Settling);
         return None;
     }
-    let mut action = Some(Action::Release { after, counts });
+    let hidden = hide_until.map(|until| until.saturating_duration_since(Instant::now()));
+    let mut action = Some(Action::Release { after: after.max(hidden.unwrap_or_default()), counts });
     let errand =
         action.take_if(|_| entry.renewals_out == 0).map(|now| Errand::new(entry.held.clone(), now));
     entry.ending = Some(Ending::Release(action));

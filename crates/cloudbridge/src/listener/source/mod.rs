@@ -33,7 +33,8 @@ const WARN_AGAIN: Duration = Duration::from_secs(60);
 /// needs their word that the queue is empty.
 const DRAINING_WAIT: Duration = Duration::from_secs(1);
 
-/// Polls until `intake` is cancelled, and then gives back what the last polls return.
+/// Polls until `intake` is cancelled. What the last polls return is given back, unless the listener
+/// is resumed before that.
 pub(super) async fn run(pipeline: Arc<Pipeline>, intake: CancellationToken) {
     // Bounded by the ledger, like everything that holds work.
     let (to_sink, received) = mpsc::unbounded_channel();
@@ -42,7 +43,7 @@ pub(super) async fn run(pipeline: Arc<Pipeline>, intake: CancellationToken) {
     let now = Instant::now();
     let mut source = Source {
         pipeline: &pipeline,
-        intake: &intake,
+        intake,
         polling: Polling::new(now),
         resume_at: now,
         last_arrival: now,
@@ -51,9 +52,14 @@ pub(super) async fn run(pipeline: Arc<Pipeline>, intake: CancellationToken) {
         failed_polls: Vec::new(),
     };
     let mut polls = FuturesUnordered::new();
-    let (mut timer, mut stopped) = (pin!(sleep_until(now)), pin!(intake.cancelled()));
-    while !intake.is_cancelled() {
+    let mut timer = pin!(sleep_until(now));
+    loop {
+        // A halt and a resume both write to the ledger.
         let changed = pipeline.ledger().changed();
+        if source.intake.is_cancelled() {
+            let Some(latest) = pipeline.latest_intake(!polls.is_empty()) else { return };
+            source.intake = latest;
+        }
         let look_again = loop {
             match source.next_poll() {
                 Ok(request) => polls.push(poll(&pipeline, request)),
@@ -72,15 +78,10 @@ pub(super) async fn run(pipeline: Arc<Pipeline>, intake: CancellationToken) {
                     to_sink.send(works).ok();
                 }
             }
-            () = &mut stopped => {}
             () = changed => {}
             () = &mut timer => {}
         }
     }
-    while let Some(answer) = polls.next().await {
-        source.accept(answer);
-    }
-    pipeline.settler.source_has_stopped();
 }
 
 async fn dispatch(pipeline: Arc<Pipeline>, mut received: mpsc::UnboundedReceiver<Vec<Work>>) {
@@ -117,7 +118,7 @@ async fn poll(pipeline: &Pipeline, request: Receive) -> Answer {
 
 struct Source<'a> {
     pipeline: &'a Arc<Pipeline>,
-    intake: &'a CancellationToken,
+    intake: CancellationToken,
     polling: Polling,
     /// No poll starts before this: the pause after an error or an empty answer.
     resume_at: Instant,
@@ -137,6 +138,9 @@ impl Source<'_> {
         let plan = &pipeline.plan().intake;
         let patience_ends = self.polling.last_started + plan.max_delay_between_polls;
         let much_later = self.polling.last_started + clock::FOREVER;
+        if self.intake.is_cancelled() {
+            return Err(much_later);
+        }
         if now < self.resume_at {
             return Err(self.resume_at);
         }
@@ -242,6 +246,6 @@ impl Source<'_> {
             Duration::ZERO
         };
         self.resume_at = answer.asked_at + pause;
-        admit::admit(pipeline, self.intake, received)
+        admit::admit(pipeline, &self.intake, received)
     }
 }
