@@ -33,6 +33,20 @@ impl fmt::Display for Support {
     }
 }
 
+/// How a driver keeps what [`Settlement::attempts`](crate::queue::Settlement::attempts) tells it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum AttemptStorage {
+    /// It keeps nothing. The engine counts in its process, or sends a copy that has the count.
+    #[default]
+    None,
+    /// A release replaces the message with a copy. The copy has the attempts, and as many earlier
+    /// deliveries as they have failures.
+    Copy,
+    /// A release or an extension stores them beside the message.
+    InPlace,
+}
+
 /// What one queue can do. The engine and the conformance suite decide from this alone.
 ///
 /// A driver starts from `default()`, which claims nothing, and sets what its broker has. It never
@@ -60,12 +74,22 @@ pub struct Capabilities {
     /// Received messages have a delivery count.
     pub counts_deliveries: bool,
     /// The broker has no count of its own, but keeps one in an envelope's `attempts`. Other
-    /// messages have a delivery count only once a lease of theirs has run out.
+    /// messages have a delivery count only once a lease of theirs has run out. That number also
+    /// rises with a crash, so the engine takes the failures from the driver and not from the body.
     pub counts_in_envelopes: bool,
     /// A release with `counts: false` leaves the delivery count as it was before the receive.
     pub uncounted_release: bool,
-    /// [`Action::Replace`](crate::queue::Action::Replace) works.
-    pub replace: bool,
+    /// Where the driver keeps a message's [`Attempts`](crate::queue::Attempts).
+    pub attempts: AttemptStorage,
+    /// The driver has the broker push messages ahead of the polls, and heeds
+    /// [`Subscription::expect_demand`](crate::queue::Subscription::expect_demand).
+    pub prefetches: bool,
+    /// This ordered queue knows no groups. One subscription at a time gets all its messages, oldest
+    /// first, and the engine holds each back until its group's turn.
+    ///
+    /// Such a lease may have a deadline that `Extend` cannot move. Before it comes, the engine gives
+    /// back all that it holds, and only then receives again.
+    pub single_consumer: bool,
     /// [`Subscription::pick`](crate::queue::Subscription::pick) works. It needs a native peek and
     /// exact counts.
     pub picks: bool,

@@ -26,7 +26,7 @@ pub mod stream;
 
 pub use async_trait::async_trait;
 pub use bytes::Bytes;
-pub use capabilities::{Capabilities, Limits, Support};
+pub use capabilities::{AttemptStorage, Capabilities, Limits, Support};
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use message::{Headers, Message};
 pub use page::{Cursor, Page};

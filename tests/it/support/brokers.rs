@@ -68,7 +68,7 @@ impl Faults for Broker {
                 capabilities.peek = Support::Unsupported;
             }
         }
-        (capabilities.uncounted_release, capabilities.replace) = (false, false);
+        (capabilities.uncounted_release, capabilities.attempts) = Default::default();
         capabilities.picks = false;
     }
 

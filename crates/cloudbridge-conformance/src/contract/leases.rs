@@ -17,7 +17,6 @@ crate::cases!("leases":
     a_release_can_be_uncounted,
     a_spent_receipt_fails_alone,
     a_message_can_be_picked,
-    a_message_can_be_replaced,
     the_broker_can_dead_letter,
 );
 
@@ -138,18 +137,6 @@ async fn a_message_can_be_picked(rig: &Rig) -> Result<()> {
         same("its deliveries", rest[0].stored.deliveries, Some(1))?;
     }
     needs(picks, "it delivers messages only in their turn")
-}
-
-async fn a_message_can_be_replaced(rig: &Rig) -> Result<()> {
-    let (raw, first) = taken(rig).await?;
-    needs(raw.capabilities().replace, "it cannot replace a message")?;
-    let (message, after) = (Message::from("new").with_header("try", "2"), rig.lease() / 2);
-    let due = Instant::now() + after;
-    raw.settle(&first, Action::Replace { message: Box::new(message.clone()), after }).await?;
-    let again = raw.take_after(due).await?;
-    same("the message", &again.stored.message, &message)?;
-    same("deliveries", again.stored.deliveries.unwrap_or(2), 2)?;
-    raw.stays_quiet(rig.lease() / 2).await
 }
 
 async fn the_broker_can_dead_letter(rig: &Rig) -> Result<()> {

@@ -56,6 +56,25 @@ impl Receive {
     }
 }
 
+/// What listeners have recorded of a message's runs. A delivery count cannot tell this, since a
+/// look, a deploy or another message's crash raises it too.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Attempts {
+    /// How often a handler has failed on it.
+    pub failures: u32,
+    /// How often in a row it was started alone, on suspicion of killing the process. This is
+    /// raised before such a run and cleared after it, so what remains counts crashes.
+    pub solo_runs: u32,
+}
+
+impl Attempts {
+    /// Both counts.
+    pub fn new(failures: u32, solo_runs: u32) -> Self {
+        Self { failures, solo_runs }
+    }
+}
+
 /// A message as the broker holds it.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -67,6 +86,9 @@ pub struct Stored {
     /// Deliveries so far, where the broker counts. On a receive it includes that one; on a peek it
     /// is 0 for a message that has never been received.
     pub deliveries: Option<u32>,
+    /// What was last stored for it, or the default if nothing was. `None` if the driver cannot keep
+    /// attempts for this message.
+    pub attempts: Option<Attempts>,
     /// When the broker took it.
     pub sent_at: Option<SystemTime>,
     /// If the broker itself dead-lettered it: from where, as
@@ -77,7 +99,7 @@ pub struct Stored {
 impl Stored {
     /// A message about which the broker tells nothing more.
     pub fn new(id: String, message: Message) -> Self {
-        Self { id, message, deliveries: None, sent_at: None, source: None }
+        Self { id, message, deliveries: None, attempts: None, sent_at: None, source: None }
     }
 }
 
@@ -133,12 +155,22 @@ pub struct Settlement {
     pub receipt: Receipt,
     /// What to do.
     pub action: Action,
+    /// What to store for the message in the same step, as
+    /// [`Capabilities::attempts`](crate::Capabilities::attempts) says. `None` changes nothing.
+    pub attempts: Option<Attempts>,
 }
 
 impl Settlement {
     /// Pairs a delivery with an action.
     pub fn new(receipt: Receipt, action: Action) -> Self {
-        Self { receipt, action }
+        Self { receipt, action, attempts: None }
+    }
+
+    /// Also stores these attempts.
+    #[must_use]
+    pub fn with_attempts(mut self, attempts: Attempts) -> Self {
+        self.attempts = Some(attempts);
+        self
     }
 }
 

@@ -13,7 +13,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::time::Instant;
 
-pub use self::delivery::{Action, Outgoing, Receipt, Receive, Received, Settlement, Stored};
+pub use self::delivery::{
+    Action, Attempts, Outgoing, Receipt, Receive, Received, Settlement, Stored,
+};
 pub use self::spec::{Purpose, QueueSpec, QueueStats, SubscribeOptions, Subscriber};
 use crate::{Capabilities, Connection, Cursor, Error, ErrorKind, Page, Result};
 
@@ -123,8 +125,8 @@ pub trait Subscription: Send + Sync {
     ///
     /// On an ordered queue, what one call returns of a group is that group's oldest messages, in
     /// order and without a gap. A group yields nothing while any of its messages is leased, or
-    /// while its oldest is delayed or given back for a time. A broker that pushes further ahead
-    /// needs its driver to hold the surplus back.
+    /// while its oldest is delayed or given back for a time. A broker that knows no groups says
+    /// [`Capabilities::single_consumer`] instead.
     async fn receive(&self, request: Receive) -> Result<Vec<Received>>;
 
     /// Leases those of these messages, from one page of a peek, that are due and not leased, wherever
@@ -144,6 +146,11 @@ pub trait Subscription: Send + Sync {
     async fn pass_over(&self, _receipts: &[Receipt]) -> Result<()> {
         Ok(())
     }
+
+    /// Tells a driver that [prefetches](Capabilities::prefetches) how many messages its listener
+    /// will take within about a second: 0 if it is paused or its handlers are stuck. The driver
+    /// gives back what it has beyond that, for other consumers. It is called about once a second.
+    fn expect_demand(&self, _messages: usize) {}
 
     /// What is wrong now that no call reports, each as a sentence for an operator. It shows in the
     /// listener's health, and the driver logs it once when it begins.

@@ -53,7 +53,6 @@ pub fn capabilities(ordered: bool) -> Capabilities {
         peek: Support::Native,
         counts_deliveries: true,
         uncounted_release: true,
-        replace: true,
         picks: true,
         interruptible_receive: true,
         exact_stats: true,
@@ -126,7 +125,7 @@ pub fn lease_lost() -> Error {
 
 /// The error of an action that [`capabilities`] does not claim.
 pub fn unclaimed_action() -> Error {
-    let problem = "this provider can only acknowledge, release, extend or replace a message";
+    let problem = "this provider can only acknowledge, release or extend a message";
     Error::new(ErrorKind::Unsupported, problem)
 }
 

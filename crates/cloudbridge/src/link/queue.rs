@@ -159,6 +159,10 @@ impl Subscription for Consumer {
         caller.call(Repeat::Throttled, || driver.pass_over(receipts)).await
     }
 
+    fn expect_demand(&self, messages: usize) {
+        self.subscription.driver.expect_demand(messages);
+    }
+
     fn problems(&self) -> Vec<String> {
         let Guarded { driver, caller } = &self.subscription;
         driver.problems().into_iter().map(|problem| caller.hide_in(problem)).collect()

@@ -282,6 +282,10 @@ impl Subscription for Faulty<RealSubscription> {
         self.real.subscription.pass_over(receipts).await
     }
 
+    fn expect_demand(&self, messages: usize) {
+        self.real.subscription.expect_demand(messages);
+    }
+
     fn problems(&self) -> Vec<String> {
         self.real.subscription.problems()
     }

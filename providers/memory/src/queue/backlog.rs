@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::time::{Duration, SystemTime};
 
-use cloudbridge_core::queue::{Action, QueueStats, Receipt, Receive, Received, Stored};
+use cloudbridge_core::queue::{
+    Action, Attempts, QueueStats, Receipt, Receive, Received, Settlement, Stored,
+};
 use cloudbridge_core::store::{MAX_BATCH, lease_in, lease_lost, unclaimed_action};
 use cloudbridge_core::{Message, Result, clock};
 use tokio::time::Instant;
@@ -33,6 +35,7 @@ struct Slot {
     /// The number of the latest lease. Unlike `deliveries`, it never goes down.
     lease: u64,
     deliveries: u32,
+    attempts: Attempts,
 }
 
 #[derive(Default)]
@@ -57,6 +60,7 @@ impl Slot {
     fn stored(&self, id: u64) -> Stored {
         let mut stored = Stored::new(id.to_string(), self.message.clone());
         stored.deliveries = Some(self.deliveries);
+        stored.attempts = Some(self.attempts);
         stored.sent_at = Some(self.sent_at);
         stored
     }
@@ -76,7 +80,15 @@ impl Backlog {
     }
 
     pub(super) fn push(&mut self, id: u64, message: Message, sent_at: SystemTime, due_at: Instant) {
-        let slot = Slot { message, sent_at, due_at, leased_until: None, lease: 0, deliveries: 0 };
+        let slot = Slot {
+            message,
+            sent_at,
+            due_at,
+            leased_until: None,
+            lease: 0,
+            deliveries: 0,
+            attempts: Attempts::default(),
+        };
         self.insert(id, slot);
     }
 
@@ -130,13 +142,14 @@ impl Backlog {
         chosen
     }
 
-    pub(super) fn settle(&mut self, receipt: &Receipt, action: Action) -> Result<Option<Instant>> {
-        let &Lease { id, number } = lease_in(receipt)?;
+    pub(super) fn settle(&mut self, settlement: Settlement) -> Result<Option<Instant>> {
+        let &Lease { id, number } = lease_in(&settlement.receipt)?;
         let held = |slot: &Slot| slot.lease == number && slot.leased_until.is_some();
         let slot = self.slots.get(&id).is_some_and(held).then(|| self.remove(id)).flatten();
         let mut slot = slot.ok_or_else(lease_lost)?;
         let now = Instant::now();
-        let outcome = match action {
+        slot.attempts = settlement.attempts.unwrap_or(slot.attempts);
+        let outcome = match settlement.action {
             Action::Ack => return Ok(None),
             Action::Extend { by } => {
                 slot.leased_until = Some(later(now, by));
@@ -144,14 +157,6 @@ impl Backlog {
             }
             Action::Release { after, counts } => {
                 slot.deliveries -= u32::from(!counts);
-                slot.give_back(after, now);
-                Ok(None)
-            }
-            Action::Replace { message, after } => {
-                slot.message = match slot.message.group() {
-                    Some(group) => message.with_group(group),
-                    None => message.without_group(),
-                };
                 slot.give_back(after, now);
                 Ok(None)
             }

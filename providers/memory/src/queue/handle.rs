@@ -137,7 +137,7 @@ impl Subscription for MemorySubscription {
 
     async fn settle(&self, batch: Vec<Settlement>) -> Result<Vec<Result<Option<Instant>>>> {
         let settle_all = |queue: &mut QueueState, _: &mut u64| {
-            let settle = |entry: Settlement| queue.backlog.settle(&entry.receipt, entry.action);
+            let settle = |entry: Settlement| queue.backlog.settle(entry);
             batch.into_iter().map(settle).collect()
         };
         self.address.with(settle_all).await

@@ -41,7 +41,6 @@ impl Dialect {
         capabilities.deduplication = Support::Unsupported;
         capabilities.counts_deliveries = false;
         capabilities.counts_in_envelopes = true;
-        capabilities.replace = false;
         capabilities.picks = false;
         capabilities.has_babelqueue_peers = true;
         capabilities.bare_envelopes = true;
