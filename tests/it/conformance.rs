@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use cloudbridge::driver::kv::{Condition, Entry, KvDriver, Version};
 use cloudbridge::driver::queue::{
-    Action, Outgoing, Queue, Receive, Received, Settlement, Subscription,
+    Action, Attempts, Outgoing, Queue, Receive, Received, Settlement, Subscription,
 };
 use cloudbridge::driver::{Cursor, Page};
 use cloudbridge::testing::Faults;
@@ -20,6 +20,11 @@ async fn passes(cloud: CloudBuilder) -> Report {
     let report = Suite::new(cloud).run().await.unwrap();
     assert!(report.passed(), "{report}");
     report
+}
+
+/// For a driver that stores no attempts, and so skips all of those cases.
+pub(crate) fn skipped_beside_attempts(report: &Report) -> Vec<&str> {
+    report.skipped().filter(|case| !case.starts_with("attempts/")).collect()
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -36,18 +41,15 @@ async fn memory_passes_every_case() {
 
 #[tokio::test(start_paused = true)]
 async fn a_lesser_broker_skips_only_what_it_does_not_claim() {
-    let (replace, uncounted) =
-        ("leases/a_message_can_be_replaced", "leases/a_release_can_be_uncounted");
-    let pick = "leases/a_message_can_be_picked";
+    let (pick, uncounted) = ("leases/a_message_can_be_picked", "leases/a_release_can_be_uncounted");
     for (broker, skipped) in [
-        (Broker::Narrow, vec![pick, replace, uncounted]),
+        (Broker::Narrow, vec![pick, uncounted]),
         (
             Broker::Forgetful,
             vec![
                 "delivery/a_delay_is_kept",
                 "delivery/a_repeated_id_is_dropped",
                 pick,
-                replace,
                 uncounted,
                 "promise/p03_a_message_that_keeps_coming_back_is_dead_lettered",
             ],
@@ -58,14 +60,13 @@ async fn a_lesser_broker_skips_only_what_it_does_not_claim() {
                 "admin/peek_shows_without_delivering",
                 "groups/a_waiting_head_holds_its_group",
                 pick,
-                replace,
                 uncounted,
                 "leases/a_release_can_wait",
             ],
         ),
     ] {
         let report = passes(faulty_builder(Arc::new(broker))).await;
-        assert_eq!(report.skipped().collect::<Vec<_>>(), skipped, "{broker:?}");
+        assert_eq!(skipped_beside_attempts(&report), skipped, "{broker:?}");
     }
 }
 
@@ -80,6 +81,9 @@ enum Defect {
     LowersHeaderNames,
     ClaimsDeadLetters,
     IgnoresConditions,
+    ForgetsAttempts,
+    /// A settlement that has none resets them.
+    ClearsAttempts,
     /// These two cannot peek. After messages are given back, one comes twice.
     RepeatsWhatIsGivenBack,
     DropsWhatIsGivenBack,
@@ -150,7 +154,14 @@ impl Faults for Broken {
         batch: Vec<Settlement>,
     ) -> Result<Vec<Result<Option<Instant>>>> {
         let mut results = Vec::new();
-        for entry in batch {
+        for mut entry in batch {
+            match self.0 {
+                Defect::ForgetsAttempts => entry.attempts = None,
+                Defect::ClearsAttempts => {
+                    entry.attempts = entry.attempts.or(Some(Attempts::default()))
+                }
+                _ => {}
+            }
             match (self.0, &entry.action) {
                 (Defect::IgnoresAcks, Action::Ack) => results.push(Ok(None)),
                 (Defect::DropsWhatIsGivenBack, Action::Release { .. }) => {
@@ -222,6 +233,11 @@ async fn each_broken_driver_is_caught() {
         (Defect::ClaimsDeadLetters, &["the_broker_can_dead_letter"]),
         (Defect::RepeatsWhatIsGivenBack, &["p11_looks_leave", "p11_looks_keep"]),
         (Defect::DropsWhatIsGivenBack, &["p11_looks_leave", "p11_a_discard"]),
+        (
+            Defect::ForgetsAttempts,
+            &["a_release_stores", "an_extension_stores", "a_peek_shows_them"],
+        ),
+        (Defect::ClearsAttempts, &["a_settlement_without_any"]),
         (Defect::IgnoresConditions, &["conditions_hold", "racing_writers"]),
     ] {
         for case in cases {

@@ -6,7 +6,7 @@ use cloudbridge::Message;
 use cloudbridge::driver::queue::Action;
 use tokio::time::Instant;
 
-use super::raw::{GIVE_BACK, Raw, body, numbered};
+use super::raw::{GIVE_BACK, Raw, bodies, body, numbered};
 use crate::rig::{Rig, needs, same};
 
 crate::cases!("groups":
@@ -15,6 +15,7 @@ crate::cases!("groups":
     a_released_message_keeps_its_place,
     a_waiting_head_holds_its_group,
     an_expired_head_comes_first_again,
+    a_second_consumer_starts_at_the_oldest_that_is_left,
 );
 
 fn grouped(group: &str, text: &str) -> Message {
@@ -55,6 +56,10 @@ async fn a_leased_group_waits_and_others_do_not(rig: &Rig) -> Result<()> {
     let head = raw.take_one().await?;
     same("the first message", body(&head).as_str(), "a1")?;
     raw.send([grouped("b", "b1")]).await?;
+    if raw.capabilities().single_consumer {
+        // There the engine does the waiting, so the driver must hold nothing back.
+        return same("what follows", bodies(&raw.take(2).await?), vec!["a2".into(), "b1".into()]);
+    }
     same("the message of a free group", body(&raw.take_one().await?).as_str(), "b1")?;
     raw.stays_quiet(rig.lease() / 2).await?;
     raw.settle(&head, Action::Ack).await?;
@@ -71,6 +76,7 @@ async fn a_waiting_head_holds_its_group(rig: &Rig) -> Result<()> {
     let raw = with_a_pair(rig, Duration::MAX).await?;
     let after = rig.lease().min(raw.capabilities().limits.max_release_delay);
     needs(!after.is_zero(), "a message that is given back returns at once")?;
+    needs(!raw.capabilities().single_consumer, "its groups wait in the engine")?;
     let (head, due) = (raw.take_one().await?, Instant::now() + after);
     raw.settle(&head, Action::Release { after, counts: true }).await?;
     same("the next message", body(&raw.take_after(due).await?).as_str(), "a1")
@@ -79,7 +85,33 @@ async fn a_waiting_head_holds_its_group(rig: &Rig) -> Result<()> {
 async fn an_expired_head_comes_first_again(rig: &Rig) -> Result<()> {
     let raw = with_a_pair(rig, rig.lease()).await?;
     let deadline = raw.take_one().await?.lease_deadline;
-    needs(deadline.is_some(), "its leases last as long as the connection")?;
+    let expires = deadline.is_some() && !raw.capabilities().single_consumer;
+    needs(expires, "its leases last as long as the connection")?;
     let again = raw.take_after(deadline.unwrap_or_else(Instant::now)).await?;
     same("the next message", body(&again).as_str(), "a1")
+}
+
+/// This is all that the engine asks of a broker that has a single consumer in place of groups.
+async fn a_second_consumer_starts_at_the_oldest_that_is_left(rig: &Rig) -> Result<()> {
+    let queue = rig.ordered_queue().await?;
+    let first = Raw::of(rig, &queue, Duration::MAX).await?;
+    let texts = numbered(6);
+    first.send(texts.iter().map(|text| grouped("a", text))).await?;
+    let head = first.take_one().await?;
+    let second = Raw::of(rig, &queue, Duration::MAX).await?;
+    second.stays_quiet(rig.lease() / 2).await?;
+
+    first.settle(&head, Action::Ack).await?;
+    let is_single = first.capabilities().single_consumer;
+    if is_single {
+        let uncounted = Action::Release { after: Duration::ZERO, counts: false };
+        first.settle_all(&first.take(3).await?, uncounted).await?;
+    }
+    first.subscription.close().await?;
+    for text in &texts[1..] {
+        let next = second.take_one().await?;
+        same("the next message", &body(&next), text)?;
+        second.settle(&next, Action::Ack).await?;
+    }
+    Ok(())
 }

@@ -1,6 +1,7 @@
 //! The driver traits, called directly.
 
 mod admin;
+mod attempts;
 mod delivery;
 mod groups;
 mod kv;
@@ -16,7 +17,8 @@ use crate::Case;
 use crate::rig::Setting;
 
 pub(crate) fn cases(setting: &Setting) -> impl Iterator<Item = &'static Case> {
-    let always = [admin::CASES, delivery::CASES, groups::CASES, kv::CASES, leases::CASES];
+    let always =
+        [admin::CASES, attempts::CASES, delivery::CASES, groups::CASES, kv::CASES, leases::CASES];
     let objects = setting.objects.as_ref().map(|_| objects::CASES);
     let secrets = setting.secrets.as_ref().map(|_| secrets::CASES);
     let streams = setting.has_streams.then_some(streams::CASES);

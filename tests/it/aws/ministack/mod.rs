@@ -45,8 +45,7 @@ async fn sqs_and_dynamodb_pass_the_conformance_suite() {
         "admin/peek_shows_without_delivering",
         "delivery/a_long_poll_ends_when_told",
         "leases/a_message_can_be_picked",
-        "leases/a_message_can_be_replaced",
         "leases/a_release_can_be_uncounted",
     ];
-    assert_eq!(report.skipped().collect::<Vec<_>>(), lacking);
+    assert_eq!(crate::conformance::skipped_beside_attempts(&report), lacking);
 }

@@ -112,8 +112,7 @@ async fn service_bus_passes_the_conformance_suite() {
     let lacking = [
         "groups/a_waiting_head_holds_its_group",
         "leases/a_message_can_be_picked",
-        "leases/a_message_can_be_replaced",
         "leases/a_release_can_wait",
     ];
-    assert_eq!(report.skipped().collect::<Vec<_>>(), lacking);
+    assert_eq!(crate::conformance::skipped_beside_attempts(&report), lacking);
 }

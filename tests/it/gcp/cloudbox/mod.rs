@@ -85,9 +85,8 @@ async fn pubsub_and_firestore_pass_the_conformance_suite() {
         "delivery/a_delay_is_kept",
         "delivery/a_repeated_id_is_dropped",
         "leases/a_message_can_be_picked",
-        "leases/a_message_can_be_replaced",
         "leases/a_release_can_be_uncounted",
         "promise/p03_a_message_that_keeps_coming_back_is_dead_lettered",
     ];
-    assert_eq!(report.skipped().collect::<Vec<_>>(), lacking);
+    assert_eq!(crate::conformance::skipped_beside_attempts(&report), lacking);
 }

@@ -88,11 +88,11 @@ async fn queue_and_nosql_pass_the_conformance_suite() {
         "delivery/a_repeated_id_is_dropped",
         "groups/a_leased_group_waits_and_others_do_not",
         "groups/a_released_message_keeps_its_place",
+        "groups/a_second_consumer_starts_at_the_oldest_that_is_left",
         "groups/a_waiting_head_holds_its_group",
         "groups/an_expired_head_comes_first_again",
         "groups/each_group_arrives_in_order",
         "leases/a_message_can_be_picked",
-        "leases/a_message_can_be_replaced",
         "leases/a_release_can_be_uncounted",
         "promise/p01_copies_keep_their_group_and_are_not_dropped",
         "promise/p05_a_group_goes_on_after_a_dead_letter",
@@ -100,5 +100,5 @@ async fn queue_and_nosql_pass_the_conformance_suite() {
         "promise/p05_order_holds_through_a_partly_failed_batch",
         "promise/p05_order_holds_through_retries_rivals_and_a_shutdown",
     ];
-    assert_eq!(report.skipped().collect::<Vec<_>>(), lacking);
+    assert_eq!(crate::conformance::skipped_beside_attempts(&report), lacking);
 }
