@@ -30,26 +30,18 @@
 //! | Check and create what the configuration names | [`setup`] |
 //! | Write a provider | [`driver`] |
 
-pub mod babel;
-mod batcher;
-mod cloud;
+mod app;
 pub mod config;
-mod guard;
-pub mod kv;
+mod handler;
+mod layers;
 mod link;
 pub mod listener;
-pub mod lock;
-pub mod object;
-pub mod outbox;
-mod paging;
 pub mod queue;
-mod sender;
-pub mod setup;
+mod send;
+mod store;
 pub mod stream;
+mod support;
 mod telemetry;
-#[cfg(feature = "testing")]
-pub mod testing;
-mod versioned;
 mod wire;
 
 #[cfg(feature = "__aws")]
@@ -81,9 +73,13 @@ pub use {futures_util, tower_layer, tower_service};
 #[cfg(feature = "opentelemetry")]
 pub use {opentelemetry, tracing_opentelemetry};
 
-pub use self::cloud::{Cloud, CloudBuilder};
-pub use self::kv::KvClient;
+#[cfg(feature = "testing")]
+pub use self::app::testing;
+pub use self::app::{Cloud, CloudBuilder, setup};
+pub use self::layers::{babel, outbox};
 pub use self::queue::{QueueClient, SendOptions};
+pub use self::store::kv::KvClient;
+pub use self::store::{kv, lock, object};
 pub use self::stream::StreamClient;
 pub use self::wire::headers;
 
@@ -110,5 +106,5 @@ pub mod __private {
     pub use inventory;
     pub use serde::Serialize;
 
-    pub use crate::listener::discovery::{Registration, checks};
+    pub use crate::app::discovery::{Registration, checks};
 }

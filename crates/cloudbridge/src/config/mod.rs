@@ -45,7 +45,7 @@ use self::settings::Settings;
 pub(crate) use self::settings::{Messaging, MissingQueue, OutOfRange, QueueSettings, suggestion};
 use self::stack::Stack;
 use crate::Result;
-use crate::guard::lock;
+use crate::support::lock;
 
 /// The loaded configuration. Roots other than `cloud` belong to the application.
 ///

@@ -7,7 +7,7 @@ use super::layers::{DEFAULT_FILES, Layers, Sources};
 use super::property::{Origin, Property, Segment, Value, fold, same_key};
 use super::schema::Schema;
 use super::selection::RESERVED_PROVIDERS;
-use crate::{Error, ErrorKind, Result, guard};
+use crate::{Error, ErrorKind, Result, support};
 
 /// What people call the providers, beside [`RESERVED_PROVIDERS`].
 const NICKNAMES: [&str; 5] = ["amqp", "pg", "rabbit", "sqs", "valkey"];
@@ -32,7 +32,7 @@ pub(super) async fn refuse(sources: &Sources, layers: &Layers, schema: &Schema) 
         layers.files.iter().all(|it| it.path.len() == 1 && matches!(it.value, Value::Empty));
     let miss = match (miss, sources.named_file()) {
         (None, Some(file)) if is_empty => Some(format!("{} sets nothing", file.display())),
-        (None, None) if sources.default_file => guard::on_disk(|| Ok(unread_file())).await?,
+        (None, None) if sources.default_file => support::on_disk(|| Ok(unread_file())).await?,
         (miss, _) => miss,
     };
     let Some(miss) = miss else { return Ok(()) };

@@ -12,10 +12,10 @@ use super::property::{Origin, nearest, same_key};
 use super::schema::Schema;
 use super::view::View;
 use crate::Result;
-use crate::babel::BabelSettings;
-use crate::listener::{ListenerSettings, RetrySettings};
-use crate::object::ObjectUrl;
-use crate::outbox::OutboxSettings;
+use crate::handler::{ListenerSettings, RetrySettings};
+use crate::layers::babel::BabelSettings;
+use crate::layers::outbox::OutboxSettings;
+use crate::store::object::ObjectUrl;
 use crate::stream::{GroupSettings, StreamSettings};
 
 /// A key whose value is out of range, and what it takes.

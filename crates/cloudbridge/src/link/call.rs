@@ -8,7 +8,7 @@ use tokio::time::{Instant, Sleep, sleep};
 
 use crate::config::Hidden;
 use crate::telemetry::{Operation, Probe};
-use crate::{Error, ErrorKind, Result, guard};
+use crate::{Error, ErrorKind, Result, support};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 /// Quotas are by the second, so a longer wait would only leave one unused.
@@ -59,7 +59,7 @@ impl Tries {
         let is_passing = |it: &Error| it.is_retryable() && it.kind() != ErrorKind::Throttled;
         self.failed += u32::from(errors.into_iter().any(is_passing));
         self.made = self.made.saturating_add(1);
-        sleep(guard::backoff(FIRST_BACKOFF, MAX_BACKOFF, self.made))
+        sleep(support::backoff(FIRST_BACKOFF, MAX_BACKOFF, self.made))
     }
 }
 
@@ -110,7 +110,7 @@ impl Caller {
 
     /// One try.
     pub(crate) async fn once<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
-        guard::call(self.timeout, call).await.map_err(|error| self.hide(error))
+        support::with_deadline(self.timeout, call).await.map_err(|error| self.hide(error))
     }
 
     /// As many tries as `repeat` allows, each with the whole deadline.
@@ -157,8 +157,8 @@ impl Caller {
         entries: usize,
         call: impl Future<Output = Result<Vec<Result<T>>>>,
     ) -> Vec<Result<T>> {
-        let (began, results) = (self.now(), guard::call(self.timeout, call).await);
-        let results = guard::per_entry(entries, results).into_iter();
+        let (began, results) = (self.now(), support::with_deadline(self.timeout, call).await);
+        let results = support::per_entry(entries, results).into_iter();
         let results = Vec::from_iter(results.map(|it| it.map_err(|error| self.hide(error))));
         self.report(operation, began, results.iter().filter_map(|it| it.as_ref().err()));
         results

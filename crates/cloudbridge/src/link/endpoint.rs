@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use super::{Lazy, Link};
 use crate::config::MissingQueue;
-use crate::guard::{self, lock};
+use crate::support::{self, lock};
 use crate::telemetry::Probe;
 use crate::{Error, ErrorKind, Result};
 
@@ -119,10 +119,10 @@ impl<R: Resource> Endpoint<R> {
         let is_gone = |it: &Result<T>| it.as_ref().is_err_and(|e| e.kind() == ErrorKind::NotFound);
         match send().await {
             Ok(results) if results.iter().any(is_gone) && !results.iter().any(Result::is_ok) => {}
-            results => return guard::per_entry(count, results),
+            results => return support::per_entry(count, results),
         }
         self.forget();
-        guard::per_entry(count, send().await)
+        support::per_entry(count, send().await)
     }
 
     /// Says what failed on which: `cannot purge queue "orders" on SQLITE: ...`.

@@ -14,7 +14,7 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{Endpoint, Open};
-use crate::{CancellationToken, Error, ErrorKind, Result, guard};
+use crate::{CancellationToken, Error, ErrorKind, Result, support};
 
 /// What stays is held until the end, or it would only be received again. SQS allows 120,000 leases.
 pub(super) const MAX_HELD: usize = 100_000;
@@ -93,7 +93,7 @@ impl<'a> Borrower<'a> {
         let work = async {
             let _ends = ended.drop_guard_ref();
             let panicked = |panic| Error::new(ErrorKind::Other, format!("it panicked: {panic}"));
-            guard::catch(work).await.map_err(panicked)?
+            support::catch(work).await.map_err(panicked)?
         };
         let renewals = async {
             while ended.run_until_cancelled(sleep(self.lease / 3)).await.is_some() {
@@ -198,6 +198,6 @@ impl<'a> Borrower<'a> {
     async fn settle(&self, receipts: &[Receipt], action: &Action) -> Vec<Result<()>> {
         let entries = receipts.iter().map(|it| Settlement::new(it.clone(), action.clone()));
         let settled = self.subscription.settle(entries.collect()).await;
-        guard::per_entry(receipts.len(), settled).into_iter().map(|it| it.map(drop)).collect()
+        support::per_entry(receipts.len(), settled).into_iter().map(|it| it.map(drop)).collect()
     }
 }

@@ -9,11 +9,11 @@ use cloudbridge_core::queue::{Queue, QueueSpec, SubscribeOptions, Subscription};
 use tokio::time::Instant;
 
 use super::outlet::QueueOutlet;
-use crate::babel::binding;
 use crate::config::{MissingQueue, QueueSettings};
-use crate::guard::lock;
+use crate::layers::babel::binding;
 use crate::link::{self, Guarded, Link, Resource};
-use crate::sender::Sender;
+use crate::send::sender::Sender;
+use crate::support::lock;
 use crate::telemetry::Probe;
 use crate::{Error, ErrorKind, Message, Result, SendOptions};
 

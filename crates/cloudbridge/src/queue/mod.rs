@@ -2,10 +2,9 @@
 
 mod admin;
 mod borrow;
-pub(crate) mod claim_check;
+pub(crate) mod consume;
 mod dead_letters;
 mod endpoint;
-mod outgoing;
 mod outlet;
 mod peek;
 mod redrive;
@@ -19,10 +18,10 @@ pub use cloudbridge_core::queue::{QueueStats, Stored};
 
 pub(crate) use self::dead_letters::DeadLetterRoute;
 pub(crate) use self::endpoint::{Endpoint, Open};
-pub use self::outgoing::SendOptions;
-pub(crate) use self::outgoing::{Draft, can_emulate_delay};
 pub use self::peek::Peek;
 pub use self::transfer::{Transfer, Transferred};
+pub use crate::send::SendOptions;
+use crate::send::{Draft, can_emulate_delay, not_ordered};
 use crate::telemetry::TraceHeaders;
 use crate::wire::Parcel;
 use crate::{Capabilities, Cloud, Error, ErrorKind, Message, Result, Support};
@@ -161,7 +160,7 @@ impl QueueClient {
         if !self.endpoint.spec.ordered && drafts.iter().any(needs_order) {
             // Created now, the queue would be unordered for good, and refuse these.
             self.endpoint.existing().await.map_err(|error| match error.kind() {
-                ErrorKind::NotFound => outgoing::not_ordered(),
+                ErrorKind::NotFound => not_ordered(),
                 _ => error,
             })?;
         }

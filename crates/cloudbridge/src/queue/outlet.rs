@@ -3,10 +3,10 @@
 use cloudbridge_core::queue::{Outgoing, Queue};
 use futures_util::TryFutureExt;
 
-use super::outgoing::Draft;
-use super::{Open, claim_check};
+use super::Open;
 use crate::link::Guarded;
-use crate::sender::{Outlet, Rules};
+use crate::send::sender::{Outlet, Rules};
+use crate::send::{Draft, claim_check};
 use crate::telemetry::TraceHeaders;
 use crate::{Cloud, Result};
 

@@ -7,8 +7,8 @@ use std::mem::take;
 use cloudbridge_core::queue::{Stored, Subscriber};
 
 use super::{DeadLetterRoute, QueueClient, Transfer};
-use crate::babel::envelope::DeadLetter;
-use crate::babel::{Envelope, binding};
+use crate::layers::babel::envelope::DeadLetter;
+use crate::layers::babel::{Envelope, binding};
 use crate::wire::{Parcel, headers};
 use crate::{Error, ErrorKind, Message, Result};
 

@@ -2,9 +2,10 @@
 
 use cloudbridge_core::queue::QueueTransaction;
 
-use super::{Draft, QueueClient, claim_check};
+use super::QueueClient;
 use crate::Result;
-use crate::babel::Publication;
+use crate::layers::babel::Publication;
+use crate::send::{Draft, claim_check};
 use crate::telemetry::TraceHeaders;
 
 impl QueueClient {
@@ -12,7 +13,7 @@ impl QueueClient {
     /// PostgreSQL. Listeners get the message if that commits, and only then.
     ///
     /// It takes and returns what [`publish`](Self::publish) does. A queue's first use opens it on
-    /// another connection of the pool. For a queue anywhere else, use the [outbox](crate::outbox).
+    /// another connection of the pool. For a queue anywhere else, use the [outbox](crate::layers::outbox).
     pub async fn send_in<'a, Database>(
         &self,
         transaction: impl QueueTransaction<Database>,

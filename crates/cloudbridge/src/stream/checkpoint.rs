@@ -5,9 +5,10 @@ use cloudbridge_core::stream::Read;
 use serde::{Deserialize, Serialize};
 
 use super::{Position, Sequence, Shard, StartPosition};
-use crate::kv::Version;
-use crate::lock::LockRegistry;
-use crate::{KvClient, Result, async_trait, versioned};
+use crate::store::kv::Version;
+use crate::store::lock::LockRegistry;
+use crate::support::versioned;
+use crate::{KvClient, Result, async_trait};
 
 /// How far a group has come in one shard.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -8,7 +8,7 @@ use super::producer::StreamOutlet;
 use super::{CreateOptions, StreamSettings};
 use crate::config::MissingQueue;
 use crate::link::{self, Change, Guarded, Link, Resource};
-use crate::sender::Sender;
+use crate::send::sender::Sender;
 use crate::{Error, ErrorKind, Result};
 
 pub(crate) type Endpoint = link::Endpoint<StreamResource>;

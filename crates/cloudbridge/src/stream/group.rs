@@ -13,9 +13,9 @@ use super::scratch::Scratch;
 use super::{
     Checkpoint, CheckpointStore, Position, Sequence, Shard, StartPosition, StreamClient, check_name,
 };
-use crate::kv::Version;
 use crate::link::Caller;
-use crate::lock::{Lock, LockRegistry, Register};
+use crate::store::kv::Version;
+use crate::store::lock::{Lock, LockRegistry, Register};
 use crate::telemetry::Operation;
 use crate::{Error, ErrorKind, Result};
 

@@ -16,6 +16,7 @@
 //! ```
 
 mod checkpoint;
+pub(crate) mod consume;
 mod endpoint;
 mod group;
 mod producer;
@@ -31,12 +32,12 @@ use futures_util::TryStreamExt;
 
 pub use self::checkpoint::{Checkpoint, CheckpointStore};
 pub(crate) use self::checkpoint::{Notes, Suspect};
+pub use self::consume::{Checkpointer, StreamOptions};
 pub(crate) use self::endpoint::{Endpoint, Open, check_name};
 pub use self::group::{ConsumerGroup, ShardStatus};
 pub use self::settings::CheckpointMode;
 pub(crate) use self::settings::{GroupSettings, StreamSettings};
 use crate::link::Change;
-pub use crate::listener::stream::{Checkpointer, StreamOptions};
 use crate::{Bytes, Cloud, Error, ErrorKind, KvClient, Result};
 
 /// One stream, from [`Cloud::stream`]. Clones share their batches.

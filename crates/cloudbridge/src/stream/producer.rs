@@ -8,7 +8,7 @@ use cloudbridge_core::stream::{MAX_KEY_CHARS, NewRecord, RecordId, Stream};
 
 use super::{Endpoint, Open};
 use crate::link::Guarded;
-use crate::sender::{Outlet, Rules, behind_a_failure};
+use crate::send::sender::{Outlet, Rules, behind_a_failure};
 use crate::{Bytes, Error, ErrorKind, Result};
 
 #[derive(Clone)]

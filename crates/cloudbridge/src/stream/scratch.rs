@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Mutex;
 
-use crate::guard::lock;
-use crate::kv::Version;
-use crate::lock::LockRegistry;
+use crate::store::kv::Version;
+use crate::store::lock::LockRegistry;
+use crate::support::lock;
 use crate::{Bytes, Error, ErrorKind, Result, async_trait};
 
 #[derive(Default)]

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::StartPosition;
 use crate::config::{OutOfRange, Written};
-use crate::listener::ListenerSettings;
-use crate::lock::LEAST_LEASE;
+use crate::handler::ListenerSettings;
+use crate::store::lock::LEAST_LEASE;
 
 /// When a listener stores how far it has come. All but `Manual` also do so before a wait for a
 /// retry, a handover and a shutdown.

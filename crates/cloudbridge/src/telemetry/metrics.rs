@@ -9,8 +9,8 @@ use opentelemetry::metrics::{AsyncInstrument, Counter, Histogram, Meter, MeterPr
 use opentelemetry::{InstrumentationScope, KeyValue};
 
 use super::{Count, Meters, Operation, Recorder, Subject, Time};
-use crate::guard::lock;
-use crate::listener::{Health, Status};
+use crate::handler::Health;
+use crate::support::{Status, lock};
 
 /// The conventions' advice for durations.
 const SECONDS: [f64; 14] =

@@ -16,7 +16,7 @@ use tokio::time::Instant;
 #[cfg(feature = "opentelemetry")]
 pub(crate) use self::metrics::Instruments;
 pub(crate) use self::trace_headers::TraceHeaders;
-use crate::listener::Health;
+use crate::handler::Health;
 use crate::{Error, ErrorKind};
 
 /// Where metrics go.

@@ -7,8 +7,8 @@ use tracing_opentelemetry::OpenTelemetrySpanExt;
 
 use super::TraceHeaders;
 use super::trace_headers::{PARENT, STATE};
-use crate::babel::envelope::TraceContext;
-use crate::listener::Delivery;
+use crate::handler::Delivery;
+use crate::layers::babel::envelope::TraceContext;
 
 /// What the SDK keeps of one span by default.
 const MAX_LINKS: usize = 128;

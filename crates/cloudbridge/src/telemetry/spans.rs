@@ -8,7 +8,7 @@ use tracing::field::{Empty, display};
 
 use super::{Count, Probe, Subject, Time, shown};
 use crate::Result;
-use crate::listener::{Delivery, Verdict};
+use crate::handler::{Delivery, Verdict};
 
 impl Probe {
     pub(crate) fn send_span(&self, messages: usize) -> Span {

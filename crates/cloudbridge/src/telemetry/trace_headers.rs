@@ -3,7 +3,7 @@
 use cloudbridge_core::Capabilities;
 
 use crate::Message;
-use crate::babel::envelope::TraceContext;
+use crate::layers::babel::envelope::TraceContext;
 
 pub(super) const PARENT: &str = TraceContext::HEADER;
 pub(super) const STATE: &str = "tracestate";

@@ -4,7 +4,7 @@ use uuid::Uuid;
 
 use super::headers::{NOT_BEFORE, ONLY_FOR, PREFIX, WRAP};
 use super::{Packed, Parcel, VERSION};
-use crate::babel::{Envelope, binding};
+use crate::layers::babel::{Envelope, binding};
 use crate::{Error, ErrorKind, Message, Result};
 
 /// The message as it goes to a queue with these capabilities. What the queue can carry is untouched.

@@ -8,7 +8,7 @@ use cloudbridge_core::async_trait;
 use cloudbridge_core::secret::{Fetched, SecretDriver, SecretValue};
 
 use super::without_mark;
-use crate::{Result, guard};
+use crate::{Result, support};
 
 pub(in crate::config) const FILE: &str = "file";
 
@@ -22,7 +22,7 @@ pub(in crate::config) struct SecretFiles;
 impl SecretDriver for SecretFiles {
     async fn get(&self, name: &str) -> Result<Fetched> {
         let name = name.to_owned();
-        guard::on_disk(move || {
+        support::on_disk(move || {
             let path = Path::new(&name);
             if fs::metadata(path)?.is_dir() {
                 // What is missing inside a folder is not for `optional:` to pass over.

@@ -15,7 +15,7 @@ use tracing::Instrument;
 use super::{Gaps, Look, Messages};
 use crate::queue::Open;
 use crate::queue::borrow::{BATCH_BYTES, Borrowed, Borrower, MAX_HELD};
-use crate::{CancellationToken, Error, ErrorKind, Result, guard};
+use crate::{CancellationToken, Error, ErrorKind, Result, support};
 
 const PAGE: usize = 1000;
 
@@ -32,7 +32,7 @@ pub(super) fn start(look: Arc<Look>, open: Arc<Open>) -> Messages {
     let task = tasks.spawn(task.in_current_span());
     let last_page = stream::once(async move {
         let _stops = stops_when_dropped;
-        guard::joined(task.await)
+        support::joined(task.await)
     });
     let pages = stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok);
     pages.chain(last_page).map_ok(|page| stream::iter(page).map(Ok)).try_flatten().boxed()

@@ -13,8 +13,10 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use tokio_util::task::TaskTracker;
 
-use super::{QueueClient, claim_check};
-use crate::{Error, ErrorKind, Result, paging, wire};
+use super::QueueClient;
+use crate::send::claim_check;
+use crate::support::paging;
+use crate::{Error, ErrorKind, Result, wire};
 
 type Messages = BoxStream<'static, Result<Stored>>;
 

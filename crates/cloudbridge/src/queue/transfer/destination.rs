@@ -5,7 +5,8 @@ use futures_util::future::BoxFuture;
 use uuid::Uuid;
 
 use super::Chosen;
-use crate::queue::{Draft, QueueClient, claim_check};
+use crate::queue::QueueClient;
+use crate::send::{Draft, claim_check};
 use crate::wire::Parcel;
 use crate::{BoxError, Error, ErrorKind, Message, Result};
 

@@ -19,7 +19,7 @@ use super::QueueClient;
 use super::peek::Gaps;
 use super::redrive::{Redrive, Stays};
 use crate::wire::{self, Parcel};
-use crate::{BoxError, CancellationToken, Result, guard, headers};
+use crate::{BoxError, CancellationToken, Result, headers, support};
 
 type Filter = dyn Fn(&Stored) -> bool + Send + Sync;
 
@@ -179,7 +179,7 @@ impl Transfer {
             let stopped = format!("moving from {from} stopped after {moved} messages");
             result.map(|()| self.report(tally)).map_err(|error| error.context(stopped))
         };
-        guard::joined(tokio::spawn(running.in_current_span()).await)
+        support::joined(tokio::spawn(running.in_current_span()).await)
     }
 
     /// Counts the messages that it would take, by [peeking](QueueClient::peek), and moves none. Those

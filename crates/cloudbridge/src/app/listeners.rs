@@ -1,0 +1,368 @@
+use std::any::{TypeId, type_name};
+use std::collections::{HashMap, HashSet};
+use std::fmt;
+use std::sync::Arc;
+
+use super::discovery::{self, Registration};
+use super::{ListenerHandle, shutdown_signal};
+use crate::handler::running::Running;
+use crate::handler::{
+    AckMode, Context, Erased, Handler, ListenerOptions, ListenerSettings, States,
+};
+use crate::queue::consume::pipeline::{Blueprint, Pipeline};
+use crate::queue::consume::plan::refuse;
+use crate::stream::consume::{self as stream, Consumer, StreamOptions};
+use crate::{Cloud, Error, Result};
+
+/// One queue's name, or several. A name may hold `${key:default}` placeholders.
+#[derive(Clone, Debug)]
+pub struct Queues(Vec<String>);
+
+impl From<&str> for Queues {
+    fn from(name: &str) -> Self {
+        [name].into()
+    }
+}
+
+impl From<&String> for Queues {
+    fn from(name: &String) -> Self {
+        [name].into()
+    }
+}
+
+impl From<String> for Queues {
+    fn from(name: String) -> Self {
+        [name].into()
+    }
+}
+
+impl<S: Into<String>, const N: usize> From<[S; N]> for Queues {
+    fn from(names: [S; N]) -> Self {
+        Vec::from(names).into()
+    }
+}
+
+impl<S: Into<String>> From<Vec<S>> for Queues {
+    fn from(names: Vec<S>) -> Self {
+        Self(names.into_iter().map(Into::into).collect())
+    }
+}
+
+/// A set of listeners to start together, from [`Cloud::listeners`].
+#[must_use = "listeners do nothing until `run` or `start` is awaited"]
+pub struct Listeners {
+    cloud: Cloud,
+    shared: ListenerOptions,
+    states: States,
+    listeners: Vec<Listener>,
+    on_streams: Vec<stream::Listener>,
+    functions: HashSet<TypeId>,
+    /// The first mistake in the set-up, kept for `start` to return.
+    mistake: Option<String>,
+}
+
+struct Listener {
+    queues: Queues,
+    options: ListenerOptions,
+    handler: Arc<Erased>,
+}
+
+impl Listeners {
+    pub(crate) fn new(cloud: Cloud) -> Self {
+        let (shared, states, listeners, on_streams, functions) = Default::default();
+        Self { cloud, shared, states, listeners, on_streams, functions, mistake: None }
+    }
+
+    /// Provides a value for handlers that take [`State<T>`](crate::handler::State), one for each type.
+    pub fn state<T: Clone + Send + Sync + 'static>(mut self, value: T) -> Self {
+        self.states.insert(TypeId::of::<T>(), Arc::new(value));
+        self
+    }
+
+    /// Sets options for all these listeners. They beat `cloud.messaging`, and yield to
+    /// `cloud.queues`, `cloud.streams` and a listener's own. Their interceptors come first.
+    pub fn defaults(mut self, options: ListenerOptions) -> Self {
+        if options.id.is_some() {
+            self.mistake.get_or_insert(
+                "an id belongs to one listener; remove it from the defaults".to_owned(),
+            );
+        }
+        self.shared = options;
+        self
+    }
+
+    /// Adds a function or closure as a listener.
+    pub fn listen<Args>(
+        mut self,
+        queues: impl Into<Queues>,
+        options: ListenerOptions,
+        handler: impl Handler<Args>,
+    ) -> Self {
+        self.listeners.push(Listener {
+            queues: queues.into(),
+            options,
+            handler: Arc::new(handler.erase()),
+        });
+        self
+    }
+
+    /// Adds a function or closure as a listener on a stream. The name may hold placeholders.
+    pub fn listen_to_stream<Args>(
+        mut self,
+        stream: impl Into<String>,
+        options: StreamOptions,
+        handler: impl Handler<Args>,
+    ) -> Self {
+        let handler = Arc::new(handler.erase());
+        self.on_streams.push(stream::Listener { stream: stream.into(), options, handler });
+        self
+    }
+
+    /// Adds one function that has [`#[queue_listener]`](crate::queue_listener) or
+    /// [`#[stream_listener]`](crate::stream_listener).
+    #[expect(clippy::should_implement_trait, reason = "it adds to a set, not two values")]
+    pub fn add<F: 'static>(mut self, _function: F) -> Self {
+        let mut linked = discovery::linked().into_iter();
+        match linked.find(|registration| (registration.function)() == TypeId::of::<F>()) {
+            Some(registration) => self.register(registration),
+            None => {
+                let name = type_name::<F>();
+                self.mistake.get_or_insert(format!(
+                    "`{name}` has no #[queue_listener]; add that, or use `listen`"
+                ));
+                self
+            }
+        }
+    }
+
+    /// Adds every function in the program that has either of those attributes.
+    ///
+    /// A crate that the program never names is not linked; `use that_crate as _;` is enough.
+    pub fn discover(mut self) -> Self {
+        let linked = discovery::linked();
+        if linked.is_empty() {
+            self.mistake.get_or_insert(
+                "no #[queue_listener] was found; if they are in another crate, \
+                 link it with `use that_crate as _;`"
+                    .to_owned(),
+            );
+        }
+        linked.iter().for_each(|registration| tracing::info!("discovered {}", registration.path));
+        linked.into_iter().fold(self, Self::register)
+    }
+
+    /// Checks the set-up, opens every queue and its dead-letter queue, and starts listening in the
+    /// background. If anything fails, no listener has received a message.
+    pub async fn start(self) -> Result<ListenerHandle> {
+        let mut running = Vec::new();
+        if let Err(error) = self.open(&mut running).await {
+            if let Err(error) = ListenerHandle::new(running).shutdown().await {
+                tracing::warn!("{error:#}");
+            }
+            return Err(error);
+        }
+        for listener in &running {
+            let watched = Arc::downgrade(listener);
+            listener.context().probe.watch(move || Some(watched.upgrade()?.health()));
+        }
+        running.iter().filter(|one| one.starts_by_itself()).cloned().for_each(Running::resume);
+        Ok(ListenerHandle::new(running))
+    }
+
+    /// Listens until SIGTERM or Ctrl-C, and then [shuts down](ListenerHandle::shutdown).
+    pub async fn run(self) -> Result<()> {
+        self.run_until(shutdown_signal()?).await
+    }
+
+    /// Listens until `stop` completes, and then [shuts down](ListenerHandle::shutdown).
+    pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<()> {
+        let running = ShutDownOnDrop(self.start().await?);
+        stop.await;
+        running.0.shutdown().await
+    }
+
+    /// Listens until the queues are [drained](ListenerHandle::drained), and then shuts down.
+    pub async fn run_until_empty(self) -> Result<()> {
+        let running = ShutDownOnDrop(self.start().await?);
+        let drained = running.0.drained().await;
+        drained.and(running.0.shutdown().await)
+    }
+
+    fn register(mut self, registration: &Registration) -> Self {
+        if self.functions.insert((registration.function)()) {
+            (registration.listen)(self)
+        } else {
+            self
+        }
+    }
+
+    async fn open(&self, running: &mut Vec<Arc<dyn Running>>) -> Result<()> {
+        let ((on_queues, on_streams), mut pipelines) = (self.blueprints()?, Vec::new());
+        for blueprint in on_queues {
+            let id = blueprint.context.listener.clone();
+            let pipeline = Pipeline::open(blueprint).await.map_err(of_listener(&id))?;
+            running.push(pipeline.clone());
+            pipelines.push(pipeline);
+        }
+        pipelines.windows(2).try_for_each(|pair| check_same_order(&pair[0], &pair[1]))?;
+        for blueprint in on_streams {
+            let id = blueprint.context.listener.clone();
+            running.push(Consumer::open(blueprint).await.map_err(of_listener(&id))?);
+        }
+        Ok(())
+    }
+
+    /// Finds every mistake that can be found without a broker.
+    pub(crate) fn blueprints(&self) -> Result<(Vec<Blueprint>, Vec<stream::Blueprint>)> {
+        if let Some(mistake) = &self.mistake {
+            return refuse(mistake);
+        }
+        if self.listeners.is_empty() && self.on_streams.is_empty() {
+            return refuse(
+                "there are no listeners to start; call `discover`, `add` or `listen` first",
+            );
+        }
+        let (mut ids, mut blueprints) = (HashSet::new(), Vec::new());
+        let mut claim = |id: &str| match ids.insert(id.to_owned()) {
+            true => Ok(()),
+            false => {
+                refuse(format!("two listeners have the id `{id}`; give one of them another `id`"))
+            }
+        };
+        for listener in &self.listeners {
+            let queues = listener.queues.0.iter().map(|name| self.cloud.config().expand(name));
+            let queues = queues.collect::<Result<Vec<_>>>()?;
+            let id = listener.options.id.clone().unwrap_or_else(|| queues.join(","));
+            if queues.is_empty() {
+                return refuse(format!("listener `{id}` names no queue"));
+            }
+            claim(&id)?;
+            for queue in &queues {
+                blueprints.push(self.blueprint(listener, &id, queue).map_err(of_listener(&id))?);
+            }
+        }
+        check_same_urns(&blueprints)?;
+
+        let mut on_streams = Vec::new();
+        for listener in &self.on_streams {
+            let blueprint = listener.blueprint(&self.cloud, &self.shared, &self.states)?;
+            let id = &blueprint.context.listener;
+            claim(id)?;
+            let checked = self.check(&blueprint.settings, &listener.handler);
+            checked.and_then(|()| blueprint.check()).map_err(of_listener(id))?;
+            on_streams.push(blueprint);
+        }
+        Ok((blueprints, on_streams))
+    }
+
+    fn check(&self, settings: &ListenerSettings, Erased { needs, .. }: &Erased) -> Result<()> {
+        if let Err(wrong) = settings.check() {
+            return refuse(format!("{}: expected {}", wrong.key, wrong.expected));
+        }
+        if let Some((_, name)) = needs.states.iter().find(|(of, _)| !self.states.contains_key(of)) {
+            return refuse(format!(
+                "the handler takes State<{name}>; give such a value to `Listeners::state`"
+            ));
+        }
+        needs.mistake.as_ref().map_or(Ok(()), refuse)
+    }
+
+    fn blueprint(&self, listener: &Listener, id: &str, name: &str) -> Result<Blueprint> {
+        let Listener { options, handler, .. } = listener;
+        let queue = self.cloud.queue(name);
+        let configured = &queue.endpoint.settings;
+        let shared = self.shared.settings.or(&self.cloud.config().settings.listeners);
+        let settings =
+            options.settings.or(&configured.listener.or(&shared)).or(&ListenerSettings::defaults());
+
+        self.check(&settings, handler)?;
+        if let Some(argument) = handler.needs.of_record {
+            return refuse(format!("the handler takes a `{argument}`, which only a stream gives"));
+        }
+        if settings.acknowledgement_mode == Some(AckMode::Manual) && !handler.needs.settles {
+            return refuse(
+                "acknowledgementMode is MANUAL, so the handler must take an `Ack` or a `BatchAck`",
+            );
+        }
+        if handler.needs.envelopes && configured.is_babelqueue() == Some(false) {
+            return refuse(format!(
+                "the handler takes envelopes, but the format of {name:?} is `plain`; \
+                 set it to `babelqueue`"
+            ));
+        }
+
+        let spec = &queue.endpoint.spec;
+        let dead_letter = options
+            .dead_letter
+            .as_ref()
+            .or(configured.dead_letter.as_ref())
+            .or(self.shared.dead_letter.as_ref());
+        Ok(Blueprint {
+            context: Context {
+                listener: id.to_owned(),
+                queue: name.to_owned(),
+                cloud: self.cloud.clone(),
+                states: self.states.clone(),
+                has_envelopes: configured.is_babelqueue().unwrap_or(handler.needs.envelopes),
+                scope: crate::layers::idempotency::Scope::of_queue(id, name, spec),
+                probe: queue.endpoint.probe.of_listener(id, None, spec.subscription.clone()),
+            },
+            dead_letter: dead_letter.cloned(),
+            parts: options.parts.over(&self.shared.parts),
+            handler: handler.clone(),
+            settings,
+            queue,
+        })
+    }
+}
+
+fn of_listener(id: &str) -> impl Fn(Error) -> Error {
+    move |error| error.context(format_args!("listener `{id}`"))
+}
+
+/// Listeners on one queue compete, so each would get the envelopes that only the other handles.
+fn check_same_urns(blueprints: &[Blueprint]) -> Result<()> {
+    let mut first_on = HashMap::new();
+    for Blueprint { context, handler, .. } in blueprints {
+        let (first, urns) =
+            *first_on.entry(&context.queue).or_insert((&context.listener, &handler.needs.urns));
+        if *urns != handler.needs.urns {
+            return refuse(format!(
+                "the listeners `{first}` and `{}` take different URNs from the queue {:?}; \
+                 put both handlers in one `Router`",
+                context.listener, context.queue
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn check_same_order(one: &Pipeline, other: &Pipeline) -> Result<()> {
+    let (first, second) = (one.context(), other.context());
+    if first.listener == second.listener && one.plan().ordered != other.plan().ordered {
+        return refuse(format!(
+            "listener `{}` has the queues {:?} and {:?}, of which only one is ordered; \
+                 use two listeners",
+            first.listener, first.queue, second.queue
+        ));
+    }
+    Ok(())
+}
+
+/// A `run` that is cancelled must not leave listeners behind that nothing can stop.
+struct ShutDownOnDrop(ListenerHandle);
+
+impl Drop for ShutDownOnDrop {
+    fn drop(&mut self) {
+        drop(self.0.begin_shutdown());
+    }
+}
+
+impl fmt::Debug for Listeners {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list()
+            .entries(self.listeners.iter().map(|listener| &listener.queues.0))
+            .entries(self.on_streams.iter().map(|listener| &listener.stream))
+            .finish()
+    }
+}

@@ -1,0 +1,173 @@
+//! The interceptors, with the handler at their end.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, FutureExt};
+
+use super::gather::Seat;
+use super::options::Parts;
+use super::{
+    Call, Context, Delivery, Erased, Failure, FailureKind, ListenerSettings, Running, Shape,
+};
+use crate::layers::babel::{Gate, Unseal};
+use crate::queue::consume::plan::time;
+use crate::send::claim_check;
+use crate::{BoxError, ErrorKind, Message, async_trait, support};
+
+/// How long a handler has to wind up once its token is cancelled.
+pub(super) const GRACE: Duration = Duration::from_secs(1);
+
+/// Middleware around each attempt at each message, also in a batch.
+///
+/// ```
+/// use cloudbridge::listener::{Interceptor, Next};
+/// use cloudbridge::{async_trait, prelude::*};
+///
+/// struct Timing;
+///
+/// #[async_trait]
+/// impl Interceptor for Timing {
+///     async fn around(&self, delivery: Delivery, next: Next) -> Result<(), BoxError> {
+///         let began = std::time::Instant::now();
+///         let result = next.run(delivery).await;
+///         println!("took {:?}", began.elapsed());
+///         result
+///     }
+/// }
+/// ```
+#[async_trait]
+pub trait Interceptor: Send + Sync + 'static {
+    /// Its result stands for the handler's. `Failure::from(error)` tells what kind an error is.
+    async fn around(&self, delivery: Delivery, next: Next) -> Result<(), BoxError>;
+}
+
+pub(crate) struct Chain {
+    /// Outermost first.
+    interceptors: Vec<Arc<dyn Interceptor>>,
+    pub(super) handler: Arc<Erased>,
+}
+
+impl Chain {
+    pub(crate) async fn open(
+        context: &Context,
+        settings: &ListenerSettings,
+        parts: &Parts,
+        handler: &Arc<Erased>,
+        keeps_poison: bool,
+    ) -> crate::Result<Arc<Self>> {
+        // These act on the way out, so the first registered must be the innermost.
+        let outward = parts.after_hooks.iter().rev().chain(parts.error_handlers.iter().rev());
+        let mut interceptors: Vec<_> = parts.interceptors.iter().chain(outward).cloned().collect();
+        interceptors.extend_from_slice(context.cloud.interceptors());
+
+        // The engine's own steps come last.
+        if context.has_envelopes {
+            context.cloud.layers().check(handler.needs.urns.as_ref())?;
+            let strategy = settings.on_unknown_urn.unwrap_or_default();
+            let (release_delay, handler) = (time(settings.unknown_urn_delay), handler.clone());
+            interceptors.push(Arc::new(Gate { handler, strategy, release_delay, keeps_poison }));
+        }
+        if let Some(idempotency) = parts.idempotency.clone() {
+            interceptors.push(Arc::new(idempotency.open(context).await?));
+        }
+        if context.has_envelopes {
+            interceptors.push(Arc::new(Unseal));
+        }
+        Ok(Arc::new(Self { interceptors, handler: handler.clone() }))
+    }
+
+    /// `seat` is the delivery's place in its batch.
+    pub(super) async fn run(
+        self: &Arc<Self>,
+        mut delivery: Delivery,
+        seat: Option<Seat>,
+    ) -> Result<(), Failure> {
+        if delivery.held().parcel.stored_bytes.is_some() {
+            *delivery.message_mut() = Box::pin(claim(&delivery)).await?;
+        }
+        let next = Next { chain: self.clone(), position: 0, seat };
+        support::catch(next.run(delivery)).await.map_err(Failure::panic)?.map_err(Failure::from)
+    }
+}
+
+/// For each attempt anew, so that a message which waits holds no large body.
+async fn claim(delivery: &Delivery) -> Result<Message, Failure> {
+    let claimed = claim_check::claim(&delivery.call().context.cloud, &delivery.held().parcel).await;
+    claimed.map_err(|error| match error.kind() {
+        ErrorKind::InvalidData => Failure::new(FailureKind::Decode, error),
+        _ => Failure::new(FailureKind::Error, error),
+    })
+}
+
+/// The rest of the chain: the inner interceptors, and the handler.
+#[derive(Clone)]
+pub struct Next {
+    chain: Arc<Chain>,
+    position: usize,
+    seat: Option<Seat>,
+}
+
+impl Next {
+    /// Runs it.
+    pub fn run(self, delivery: Delivery) -> BoxFuture<'static, Result<(), BoxError>> {
+        async move {
+            match self.chain.interceptors.get(self.position).cloned() {
+                Some(interceptor) => {
+                    interceptor.around(delivery, Self { position: self.position + 1, ..self }).await
+                }
+                None => Ok(self.call_handler(delivery).await?),
+            }
+        }
+        .boxed()
+    }
+
+    async fn call_handler(&self, delivery: Delivery) -> Result<(), Failure> {
+        if let Some(error) = &delivery.held().parcel.unreadable {
+            return Err(Failure::new(FailureKind::Decode, error.clone()));
+        }
+        match (&self.chain.handler.shape, &self.seat) {
+            (Shape::Single(start), _) => call(delivery.call(), || start(&delivery)).await,
+            (Shape::Batch { decode, .. }, Some(seat)) => {
+                let member = extract(|| decode(&delivery))?;
+                seat.join(delivery, member).await
+            }
+            (Shape::Batch { .. }, None) => {
+                Err(Failure::new(FailureKind::Error, "the message is in no batch"))
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Next {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Next").finish_non_exhaustive()
+    }
+}
+
+fn extract<T>(extract: impl FnOnce() -> Result<T, BoxError>) -> Result<T, Failure> {
+    support::catch_sync(extract)
+        .map_err(Failure::panic)?
+        .map_err(|error| Failure::new(FailureKind::Decode, error))
+}
+
+/// Runs the handler. A panic or a timeout becomes a failure here, so that interceptors see it.
+pub(super) async fn call(
+    call: &Call,
+    start: impl FnOnce() -> Result<Running, BoxError>,
+) -> Result<(), Failure> {
+    let mut result = Ok(());
+    if call.interruption().is_none() {
+        let running = extract(start)?;
+        tokio::select! {
+            biased;
+            ended = support::catch(running) => {
+                result = ended.map_err(Failure::panic).and_then(|ended| Ok(ended?));
+            }
+            () = async { call.interrupted().await; tokio::time::sleep(GRACE).await } => {}
+        }
+    }
+    // A handler that returns `Ok` after its token was cancelled may have left its work undone.
+    call.interruption().cloned().map_or(result, Err)
+}

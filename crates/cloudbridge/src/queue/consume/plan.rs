@@ -1,0 +1,317 @@
+//! Turns a listener's settings into decisions for one queue, and refuses what cannot work there.
+
+use std::time::Duration;
+
+use cloudbridge_core::{Capabilities, Limits};
+use humantime::format_duration;
+
+use crate::config::{Messaging, Written};
+use crate::handler::options::Parts;
+use crate::handler::{
+    AckMode, AckOrdering, BackPressureMode, FifoBatchGrouping, ListenerSettings, Needs, OnExhausted,
+};
+use crate::{Error, ErrorKind, Result};
+
+const DEFAULT_BATCH: usize = 10;
+pub(crate) const DEFAULT_MAX_DELIVERIES: u32 = 20;
+/// Short enough that a crash repeats little, and long enough to fill a batch under load.
+const PROMPT_ACK: Duration = Duration::from_millis(20);
+
+pub(crate) struct Plan {
+    pub(crate) capabilities: Capabilities,
+    pub(crate) intake: IntakePlan,
+    pub(crate) acks: AckPlan,
+    pub(crate) retries: RetryPlan,
+    pub(crate) ordered: bool,
+    pub(crate) batch_grouping: FifoBatchGrouping,
+    pub(crate) visibility: Option<Duration>,
+    pub(crate) handler_timeout: Option<Duration>,
+    pub(crate) handlers_shutdown: Duration,
+    pub(crate) acks_shutdown: Duration,
+    pub(crate) auto_startup: bool,
+    /// Settings that work, but not as their author may think.
+    pub(crate) warnings: Vec<String>,
+}
+
+pub(crate) struct IntakePlan {
+    pub(crate) mode: BackPressureMode,
+    pub(crate) concurrency: usize,
+    /// Messages in one call, for a batch handler.
+    pub(crate) batch: Option<usize>,
+    /// `maxConcurrentMessages`. Without it the buffer adapts.
+    pub(crate) fixed_limit: Option<usize>,
+    pub(crate) per_poll: Option<usize>,
+    pub(crate) queue_capacity: Option<usize>,
+    pub(crate) max_waiting: usize,
+    pub(crate) max_bytes: usize,
+    pub(crate) max_delay_between_polls: Duration,
+    pub(crate) poll_wait: Duration,
+    pub(crate) idle_backoff: Duration,
+    pub(crate) error_backoff: Duration,
+    pub(crate) max_error_backoff: Duration,
+}
+
+pub(crate) struct AckPlan {
+    pub(crate) mode: AckMode,
+    pub(crate) interval: Duration,
+    pub(crate) threshold: usize,
+    pub(crate) ordering: AckOrdering,
+    /// A message is done only once the broker has removed it.
+    pub(crate) immediate: bool,
+}
+
+pub(crate) struct RetryPlan {
+    pub(crate) max_attempts: u32,
+    pub(crate) max_deliveries: u32,
+    /// Past this many deliveries a message runs alone.
+    pub(crate) shared_deliveries: u32,
+    pub(crate) holds: bool,
+    /// A retry can be left to the broker, which keeps the count.
+    pub(crate) by_release: bool,
+}
+
+/// All that a plan is made from. `settings` includes the defaults.
+pub(crate) struct Wishes<'a> {
+    pub(crate) settings: &'a ListenerSettings,
+    pub(crate) parts: &'a Parts,
+    pub(crate) needs: &'a Needs,
+    pub(crate) messaging: &'a Messaging,
+    pub(crate) max_attempts: u32,
+}
+
+impl Plan {
+    pub(crate) fn new(wishes: &Wishes<'_>, capabilities: &Capabilities) -> Result<Self> {
+        let (settings, limits) = (wishes.settings, &capabilities.limits);
+        let ordered = capabilities.ordering.is_supported();
+        let visibility = settings.message_visibility.map(|written| written.0);
+        let handler_timeout = settings.handler_timeout.map(|written| written.0);
+        let mut warnings = Vec::new();
+
+        if visibility > Some(limits.max_lease) {
+            let longest = format_duration(limits.max_lease);
+            return refuse(format!(
+                "messageVisibility is above the longest lease here, {longest}; lower it (leases \
+                 are renewed, so it need not cover the handler's time)"
+            ));
+        }
+        if visibility.is_some_and(|lease| lease < limits.min_lease) {
+            let shortest = format_duration(limits.min_lease);
+            warnings.push(format!("messageVisibility is raised to {shortest}, the shortest here"));
+        }
+        let visibility = visibility.map(|lease| lease.max(limits.min_lease));
+        if let Some(max_hold) = limits.max_hold.filter(|longest| handler_timeout > Some(*longest)) {
+            warnings.push(format!(
+                "handlerTimeout is above {}, after which the broker takes a message back",
+                format_duration(max_hold)
+            ));
+        }
+        let intake = IntakePlan::new(wishes, limits, &mut warnings)?;
+        if !capabilities.interruptible_receive
+            && intake.poll_wait > time(settings.listener_shutdown_timeout)
+        {
+            warnings.push(
+                "a poll waits longer than listenerShutdownTimeout, so what it brings during a \
+                 shutdown stays hidden until its lease ends; lower pollTimeout"
+                    .to_owned(),
+            );
+        }
+        Ok(Self {
+            intake,
+            acks: AckPlan::new(wishes, limits, ordered)?,
+            retries: RetryPlan::new(wishes, capabilities, &mut warnings)?,
+            capabilities: capabilities.clone(),
+            ordered,
+            batch_grouping: settings.fifo_batch_grouping_strategy.unwrap_or_default(),
+            visibility,
+            handler_timeout,
+            handlers_shutdown: time(settings.listener_shutdown_timeout),
+            acks_shutdown: time(settings.acknowledgement_shutdown_timeout),
+            auto_startup: settings.auto_startup.unwrap_or_default(),
+            warnings,
+        })
+    }
+
+    pub(crate) fn limits(&self) -> &Limits {
+        &self.capabilities.limits
+    }
+
+    pub(crate) fn lease(&self) -> Duration {
+        self.visibility.unwrap_or(self.limits().default_lease)
+    }
+}
+
+impl IntakePlan {
+    fn new(wishes: &Wishes<'_>, limits: &Limits, warnings: &mut Vec<String>) -> Result<Self> {
+        let Wishes { settings, messaging, needs, .. } = wishes;
+        let (fixed_limit, per_poll) =
+            (settings.max_concurrent_messages, settings.max_messages_per_poll);
+        let mut concurrency = settings.concurrency.or(fixed_limit).unwrap_or(1);
+        let workers = messaging.listener.worker_threads.into();
+        if needs.blocks && concurrency > workers {
+            warnings.push(format!(
+                "the handler blocks, so only {workers} run at once, not {concurrency}; raise \
+                 cloud.messaging.listener.workerThreads"
+            ));
+            concurrency = workers;
+        }
+        let largest = limits.max_receive_batch;
+        if per_poll > Some(largest) {
+            warnings.push(format!(
+                "maxMessagesPerPoll is above {largest}, the most that one poll returns here"
+            ));
+        }
+        let per_poll = per_poll.or(needs.batches.then_some(DEFAULT_BATCH));
+        let per_poll =
+            per_poll.map(|wanted| wanted.min(largest).min(fixed_limit.unwrap_or(largest)));
+
+        let shared_wait = Duration::from_secs(messaging.receive_wait_seconds.into());
+        let shared_wait = limits.default_receive_wait.unwrap_or(shared_wait);
+        let poll_wait = settings.poll_timeout.map_or(shared_wait, |written| written.0);
+        if settings.poll_timeout.is_some() && poll_wait > limits.max_receive_wait {
+            let longest = format_duration(limits.max_receive_wait);
+            warnings.push(format!(
+                "pollTimeout is above {longest}, the longest that one poll waits here"
+            ));
+        }
+        Ok(Self {
+            mode: settings.back_pressure_mode.unwrap_or_default(),
+            concurrency,
+            batch: per_poll.filter(|_| needs.batches),
+            fixed_limit,
+            per_poll,
+            queue_capacity: settings.queue_capacity,
+            max_waiting: settings.max_waiting_messages.unwrap_or_default(),
+            max_bytes: settings.max_buffered_bytes.unwrap_or_default(),
+            max_delay_between_polls: time(settings.max_delay_between_polls),
+            poll_wait: poll_wait.min(limits.max_receive_wait),
+            idle_backoff: Duration::from_millis(messaging.idle_backoff_ms.into()),
+            error_backoff: time(settings.poll_error_backoff),
+            max_error_backoff: time(settings.max_poll_error_backoff)
+                .max(time(settings.poll_error_backoff)),
+        })
+    }
+
+    /// How many messages the handlers can be running at once.
+    pub(crate) fn running_capacity(&self) -> usize {
+        self.concurrency.saturating_mul(self.batch.unwrap_or(1))
+    }
+
+    /// A poll that is worth its request, when `limit` messages may be in flight. Half of a large
+    /// limit, so that one poll is on its way while the handlers work on another.
+    pub(crate) fn full_batch(&self, limit: usize, limits: &Limits) -> usize {
+        let wanted = self.per_poll.unwrap_or(DEFAULT_BATCH.max(limit / 2));
+        wanted.min(limits.max_receive_batch).min(limit).max(1)
+    }
+}
+
+impl AckPlan {
+    fn new(wishes: &Wishes<'_>, limits: &Limits, ordered: bool) -> Result<Self> {
+        let settings = wishes.settings;
+        let interval = settings.acknowledgement_interval.map(|written| written.0);
+        let (interval, threshold) = match (interval, settings.acknowledgement_threshold) {
+            (None, None) if ordered && wishes.parts.ack_processor.is_none() => (Duration::ZERO, 0),
+            (None, None) => (PROMPT_ACK, limits.max_settle_batch),
+            (Some(Duration::ZERO), None) | (None, Some(0)) if ordered => (Duration::ZERO, 0),
+            (interval, threshold) => {
+                (interval.unwrap_or(Duration::from_secs(1)), threshold.unwrap_or(10))
+            }
+        };
+        let immediate = interval.is_zero() && threshold == 0;
+        let usual =
+            if ordered && !immediate { AckOrdering::Ordered } else { AckOrdering::Parallel };
+        let ordering = settings.acknowledgement_ordering.unwrap_or(usual);
+
+        if ordering == AckOrdering::OrderedByGroup && !ordered {
+            return refuse(
+                "acknowledgementOrdering ORDERED_BY_GROUP needs an ordered queue; \
+                 use ORDERED or PARALLEL",
+            );
+        }
+        if ordered && interval.is_zero() && threshold > 1 {
+            return refuse(
+                "a group yields nothing until it is acknowledged, so acknowledgementThreshold \
+                 might never be reached; set an acknowledgementInterval too",
+            );
+        }
+        Ok(Self {
+            mode: settings.acknowledgement_mode.unwrap_or_default(),
+            interval,
+            threshold,
+            ordering,
+            immediate,
+        })
+    }
+}
+
+impl RetryPlan {
+    fn new(
+        wishes: &Wishes<'_>,
+        capabilities: &Capabilities,
+        warnings: &mut Vec<String>,
+    ) -> Result<Self> {
+        let (settings, max_attempts) = (wishes.settings, wishes.max_attempts);
+        let (ordered, limits) = (capabilities.ordering.is_supported(), &capabilities.limits);
+        let has_counts = capabilities.counts_deliveries || capabilities.counts_in_envelopes;
+        let holds = settings.on_exhausted == Some(OnExhausted::Hold);
+        if holds && !ordered {
+            return refuse(
+                "`onExhausted: hold` blocks a group, so it needs an ordered queue; \
+                 remove it, or set `ordered: true`",
+            );
+        }
+        if holds && settings.acknowledgement_mode == Some(AckMode::Always) {
+            return refuse(
+                "`onExhausted: hold` contradicts acknowledgementMode ALWAYS; remove one of them",
+            );
+        }
+
+        // We must see the delivery after our last, to dead-letter it. But attempts come first, and
+        // a broker that allows no more than those is left to deal with crashes itself.
+        let broker_limit = limits.delivery_limit.unwrap_or(u32::MAX);
+        let usual = DEFAULT_MAX_DELIVERIES.max(max_attempts.saturating_mul(2));
+        let usual = usual.min(broker_limit.saturating_sub(1).max(max_attempts));
+        let max_deliveries = settings.max_deliveries.unwrap_or(usual);
+        // Under a low limit of the broker's, an ordinary retry is no sign of a crash.
+        let ordinary = if settings.max_deliveries.is_some() { 1 } else { max_attempts };
+        let shared_deliveries = (max_deliveries / 2).max(ordinary);
+        if settings.max_deliveries.is_some() {
+            if max_deliveries < max_attempts {
+                return refuse(format!(
+                    "maxDeliveries is {max_deliveries}, below maxAttempts, which is {max_attempts}; \
+                 raise the one or lower the other"
+                ));
+            }
+            if !has_counts {
+                warnings.push(
+                    "maxDeliveries has no effect, because the broker \
+                 does not count deliveries here"
+                        .to_owned(),
+                );
+            }
+        }
+        if settings.max_deliveries >= Some(broker_limit) {
+            warnings.push(format!(
+                "the broker dead-letters after {broker_limit} deliveries, before maxDeliveries can act"
+            ));
+        }
+        if max_attempts > broker_limit {
+            warnings.push(format!(
+                "the queue's own redrive policy dead-letters after {broker_limit} deliveries, which \
+                 would pre-empt maxAttempts ({max_attempts}), so retries wait in the process; raise \
+                 the policy's limit"
+            ));
+        }
+
+        let broker_can = has_counts && !limits.max_release_delay.is_zero();
+        let by_release = broker_can && !ordered && max_attempts <= broker_limit;
+        Ok(Self { max_attempts, max_deliveries, shared_deliveries, holds, by_release })
+    }
+}
+
+pub(crate) fn time(setting: Option<Written>) -> Duration {
+    setting.map_or(Duration::ZERO, |written| written.0)
+}
+
+pub(crate) fn refuse<T>(problem: impl Into<String>) -> Result<T> {
+    Err(Error::new(ErrorKind::Config, problem))
+}

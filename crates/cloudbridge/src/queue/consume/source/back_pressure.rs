@@ -1,0 +1,39 @@
+use super::Room;
+use crate::handler::BackPressureMode;
+
+/// Limits receiving. Before each poll every policy is asked, and the smallest grant wins.
+///
+/// ```
+/// use std::sync::Arc;
+/// use std::sync::atomic::{AtomicBool, Ordering};
+/// use cloudbridge::listener::{BackPressure, Room};
+///
+/// struct WhileDatabaseIsUp(Arc<AtomicBool>);
+///
+/// impl BackPressure for WhileDatabaseIsUp {
+///     fn grant(&self, room: &Room<'_>) -> usize {
+///         if self.0.load(Ordering::Relaxed) { room.free() } else { 0 }
+///     }
+/// }
+/// ```
+pub trait BackPressure: Send + Sync + 'static {
+    /// The most that a poll may ask for now; no poll asks for more than [`Room::free`]. After a 0
+    /// it is asked again within 100 ms. It must not block.
+    fn grant(&self, room: &Room<'_>) -> usize;
+}
+
+impl BackPressure for BackPressureMode {
+    fn grant(&self, room: &Room<'_>) -> usize {
+        let in_parallel = room.is_busy() || *self == Self::FixedHighThroughput;
+        let has_batch = room.free() >= room.full_batch();
+        match self {
+            _ if room.polls() >= if in_parallel { room.max_polls } else { 1 } => 0,
+            Self::AlwaysPollMaxMessages | Self::FixedHighThroughput if has_batch => {
+                room.full_batch()
+            }
+            Self::AlwaysPollMaxMessages => 0,
+            _ if has_batch || room.is_starving() || room.has_waited => room.free(),
+            _ => 0,
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! Clients of what a provider stores: keys and values, locks on keys, and objects.
+
+pub mod kv;
+pub mod lock;
+pub mod object;

@@ -1,0 +1,239 @@
+//! One owner's time with a shard: pages are read, handled and checkpointed, in that order.
+
+mod handle;
+mod loss;
+mod suspect;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cloudbridge_core::clock;
+use cloudbridge_core::queue::Receipt;
+use cloudbridge_core::stream::{NewRecord, Record};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use self::handle::Slot;
+use super::board::ShardNotes;
+use super::fence::Fence;
+use super::reader::{Page, Reader};
+use super::{Consumer, Origin};
+use crate::handler::{Held, Totals};
+use crate::layers::babel::binding;
+use crate::store::lock::HeldLock;
+use crate::stream::{CheckpointMode, Position, RecordId, Sequence};
+use crate::telemetry::Count;
+use crate::wire::Parcel;
+use crate::{CancellationToken, Error, ErrorKind, Message, Result, support};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(100);
+/// For the last checkpoint, which a handover must not wait long for.
+const LAST_TRIES: u32 = 4;
+
+/// A method that returns `None` means that the shard must be left.
+pub(super) struct Tenure<'a> {
+    consumer: &'a Consumer,
+    fence: Arc<Fence>,
+    reader: Reader<'a>,
+    /// Cancelled for a handover or a lost lease. Nothing starts after it.
+    leave: CancellationToken,
+    /// Cancels the handler.
+    stop: CancellationToken,
+    pending: VecDeque<Pending>,
+    slot: Option<Slot<'a>>,
+    /// The most records that a batch handler gets next.
+    window: usize,
+    done: Option<Position>,
+    next_periodic: Instant,
+    /// When a stopped shard may next check for a loss.
+    next_look: Instant,
+    /// For a record that kills the process: to the end of a page, and until the checkpoint has moved.
+    is_searching: bool,
+    /// Of running records alone.
+    has_warned: bool,
+}
+
+struct Pending {
+    held: Arc<Held>,
+    position: Position,
+    failures: u32,
+}
+
+impl<'a> Tenure<'a> {
+    pub(super) fn new(
+        consumer: &'a Arc<Consumer>,
+        fence: Arc<Fence>,
+        handover: &CancellationToken,
+    ) -> Self {
+        Self {
+            consumer,
+            reader: Reader::new(consumer, fence.read()),
+            is_searching: fence.noted(|notes| notes.crashes >= suspect::CRASHES_TO_SUSPECT),
+            fence,
+            leave: handover.child_token(),
+            stop: consumer.overdue.child_token(),
+            pending: VecDeque::new(),
+            slot: None,
+            window: consumer.plan.records_limit,
+            done: None,
+            next_look: Instant::now(),
+            has_warned: false,
+            next_periodic: clock::after(consumer.plan.checkpoint_interval),
+        }
+    }
+
+    /// The shard's end, if it was finished.
+    pub(super) async fn run(mut self, lease: &HeldLock) -> Option<Sequence> {
+        let tokens = [self.leave.clone(), self.stop.clone()];
+        let watch_lease = async {
+            lease.lost().await;
+            tokens.iter().for_each(CancellationToken::cancel);
+            std::future::pending().await
+        };
+        let end = tokio::select! {
+            biased;
+            never = watch_lease => never,
+            end = self.consume() => end,
+        };
+        self.slot = None;
+        if end.is_none() && lease.is_held() {
+            self.checkpoint().await;
+        }
+        end
+    }
+
+    async fn consume(&mut self) -> Option<Sequence> {
+        loop {
+            let mode = self.consumer.plan.checkpoint_mode;
+            let is_owed = mode == CheckpointMode::Periodic && self.fence.lacks(self.done.as_ref());
+            let page = tokio::select! {
+                biased;
+                () = self.leave.cancelled() => return None,
+                () = sleep_until(self.next_periodic), if is_owed => None,
+                page = self.reader.next() => Some(page),
+            };
+            let Some(page) = page else {
+                self.checkpoint().await?;
+                continue;
+            };
+
+            let caught_up_at = page.records.is_caught_up.then_some(page.asked_at);
+            let ends_shard = page.records.next.is_none();
+            self.account_for(&page.records).await?;
+            self.admit(page);
+            self.handle_pending().await?;
+            self.slot = None;
+            if ends_shard {
+                return self.finish().await;
+            }
+            if mode == CheckpointMode::Batch {
+                self.checkpoint().await?;
+            }
+            self.is_searching &= self.fence.noted(|notes| notes.crashes > 0);
+            self.note(|notes, _| (notes.bytes, notes.caught_up_at) = (0, caught_up_at));
+        }
+    }
+
+    fn admit(&mut self, Page { records, asked_at, bytes }: Page) {
+        self.pending = records.items.into_iter().map(|it| self.hold(it, asked_at)).collect();
+        self.consumer.context.probe.count(Count::Consumed, self.pending.len());
+        self.note(|notes, totals| {
+            (notes.pending, notes.bytes) = (self.pending.len(), bytes);
+            notes.last_read = Some((records.behind, asked_at));
+            totals.received += self.pending.len() as u64;
+        });
+    }
+
+    fn hold(&self, record: Record, received_at: Instant) -> Pending {
+        let Record { content: NewRecord { key, body, .. }, position, arrived_at, .. } = record;
+        let id = RecordId::new(self.fence.shard.clone(), position.clone());
+        let message = Message::new(body);
+        let message = if key.is_empty() { message } else { message.with_group(key) };
+        let has_envelopes = self.consumer.context.has_envelopes;
+        let held = Held {
+            key: 0,
+            id: id.to_string(),
+            receipt: Receipt::new(Origin { id, fence: self.fence.clone() }),
+            reading: has_envelopes.then(|| binding::read(&message).map(Arc::new)),
+            parcel: Parcel::new(message),
+            deliveries: None,
+            sent_at: Some(arrived_at),
+            received_at,
+            lease_lost: None,
+            stop: self.stop.clone(),
+        };
+        Pending { held: Arc::new(held), position, failures: 0 }
+    }
+
+    /// Stores how far the handler has come, unless that is left to the handler.
+    async fn checkpoint(&mut self) -> Option<()> {
+        let plan = &self.consumer.plan;
+        if plan.checkpoint_mode != CheckpointMode::Manual && self.fence.lacks(self.done.as_ref()) {
+            let (fence, done) = (self.fence.clone(), self.done.clone());
+            self.insist(|| fence.save(done.clone(), None)).await?;
+            self.next_periodic = clock::after(plan.checkpoint_interval);
+        }
+        Some(())
+    }
+
+    async fn finish(&mut self) -> Option<Sequence> {
+        let (consumer, fence, done) = (self.consumer, self.fence.clone(), self.done.clone());
+        if consumer.plan.checkpoint_mode == CheckpointMode::Manual {
+            let mut checkpointers = fence.checkpointers.subscribe();
+            let is_settled = |count: &usize| *count == 0 || !fence.lacks(done.as_ref());
+            if !is_settled(&checkpointers.borrow()) {
+                tracing::info!(shard = &*fence.shard, "the shard waits for its last checkpoint");
+            }
+            let settled = async { checkpointers.wait_for(is_settled).await.is_ok() };
+            self.leave.run_until_cancelled(settled).await?;
+        }
+        let mark = || async {
+            let listing = consumer.shards.fresh().await?;
+            let end = listing.get(&fence.shard).and_then(|shard| shard.end.clone());
+            let problem = "the shard has ended, but is not yet listed as closed";
+            let end = end.ok_or_else(|| Error::new(ErrorKind::Unavailable, problem))?;
+            fence.save(done.clone(), Some(end.clone())).await.map(|()| end)
+        };
+        self.insist(mark).await
+    }
+
+    /// The shard goes no further until a checkpoint is stored, so that a crash repeats no more than
+    /// the mode says.
+    async fn insist<T, F: Future<Output = Result<T>>>(
+        &mut self,
+        save: impl Fn() -> F,
+    ) -> Option<T> {
+        let Consumer { board, context, plan, .. } = self.consumer;
+        let (mut failures, mut last_tries) = (0_u32, 0);
+        loop {
+            let error = match save().await {
+                Ok(saved) => {
+                    board.set_problem(&self.fence.shard, None);
+                    return Some(saved);
+                }
+                Err(error) if error.kind() == ErrorKind::LeaseLost => return None,
+                Err(error) => error,
+            };
+            tracing::error!(listener = context.listener, shard = &*self.fence.shard, "{error:#}");
+            self.note(|notes, totals| {
+                notes.problem = Some(format!("{error:#}"));
+                totals.failed_acks += 1;
+            });
+            (self.slot, failures) = (None, failures.saturating_add(1));
+            if self.leave.is_cancelled() {
+                last_tries += 1;
+                if last_tries == LAST_TRIES {
+                    board.notes().unsaved = Some(error);
+                    return None;
+                }
+                sleep(FIRST_BACKOFF).await;
+            }
+            let wait = support::backoff(FIRST_BACKOFF, plan.lease / 12, failures);
+            self.leave.run_until_cancelled(sleep(wait)).await;
+        }
+    }
+
+    fn note(&self, change: impl FnOnce(&mut ShardNotes, &mut Totals)) {
+        self.consumer.board.note(&self.fence.shard, change);
+    }
+}

@@ -1,0 +1,18 @@
+//! Small tools that know nothing of messages, drivers or settings.
+
+mod backoff;
+pub(crate) mod batcher;
+mod deadline;
+mod entries;
+pub(crate) mod paging;
+mod panics;
+mod status;
+mod tasks;
+pub(crate) mod versioned;
+
+pub(crate) use self::backoff::{backoff, is_outage};
+pub(crate) use self::deadline::with_deadline;
+pub(crate) use self::entries::per_entry;
+pub(crate) use self::panics::{catch, catch_sync, lock};
+pub use self::status::Status;
+pub(crate) use self::tasks::{joined, on_disk};
