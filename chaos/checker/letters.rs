@@ -7,7 +7,7 @@ use crate::workload;
 
 #[derive(Debug, Default)]
 pub(crate) struct Letters {
-    /// Each attempt at a message that always fails.
+    /// Each time that a handler has failed.
     failures: BTreeMap<u64, Vec<Moment>>,
     /// When each was found, in its dead-letter queue or in an export that removed it.
     found: BTreeMap<u64, Vec<Moment>>,
@@ -19,6 +19,17 @@ pub(crate) struct Letters {
 impl Letters {
     pub(crate) fn note_failure(&mut self, number: u64, at: Moment) {
         self.failures.entry(number).or_default().push(at);
+    }
+
+    pub(crate) fn failures_of(&self, number: u64) -> u64 {
+        self.failures.get(&number).map_or(0, |all| all.len() as u64)
+    }
+
+    /// The violation, if the message has not failed often enough to be a dead letter.
+    pub(crate) fn buried_early(&self, number: u64) -> Option<String> {
+        let (failures, most) = (self.failures_of(number), workload::MAX_ATTEMPTS);
+        (failures < most.into())
+            .then(|| format!("{number} was dead-lettered after {failures} of {most} failures"))
     }
 
     pub(crate) fn note_found(&mut self, number: u64, at: Moment) {
@@ -58,7 +69,8 @@ impl Letters {
         faults: &Faults,
         was_resent: impl Fn(u64) -> bool,
     ) -> Vec<String> {
-        let mut violations = Vec::new();
+        let purged = self.purged().into_iter();
+        let mut violations = Vec::from_iter(purged.filter_map(|it| self.buried_early(it)));
         for (number, finds) in self.found.iter().filter(|(_, finds)| finds.len() > 1) {
             // A fault can strike as it is dead-lettered, redriven or exported, but not as it is shown.
             let exports = finds.iter().filter(|at| at.process == "operator");

@@ -7,7 +7,8 @@
 //! | `confirmed NUMBER…` | The broker has taken these |
 //! | `resending NUMBER…` | These are sent again, since an earlier send may not have arrived |
 //! | `handled NUMBER DIGEST` | The handler has succeeded, on a body with this digest |
-//! | `failed NUMBER` | The handler has failed, as it always does for this one |
+//! | `failed NUMBER` | The handler is about to return an error |
+//! | `retried NUMBER ATTEMPT` | The handler was told that this is not the first attempt |
 //! | `dead NUMBER DIGEST` | It was taken from the dead-letter queue, at the end or by an export |
 //! | `seen NUMBER DIGEST` | It was in an export that removed nothing |
 //! | `shelved NUMBER DIGEST` | It was on the shelf at the end |
@@ -167,9 +168,11 @@ impl Checker {
             ("handled", &[number, digest]) => self.end(number, digest, Some(moment))?,
             ("dead", &[number, digest]) => {
                 self.end(number, digest, None)?;
+                self.violations.extend(self.letters.buried_early(number));
                 self.letters.note_found(number, moment);
             }
             ("failed", &[number]) => self.letters.note_failure(number, moment),
+            ("retried", &[number, attempt]) => self.check_attempt(number, attempt),
             ("seen", &[number, digest]) => self.check_body(number, digest),
             ("shelved", &[number, digest]) => {
                 self.check_body(number, digest);
@@ -206,6 +209,15 @@ impl Checker {
     fn check_body(&mut self, number: u64, digest: u64) {
         if digest != workload::digest(&workload::body(number)) {
             self.violations.push(format!("{number} has arrived with another body"));
+        }
+    }
+
+    /// A restart may forget a failure, but nothing else may pass for one.
+    fn check_attempt(&mut self, number: u64, attempt: u64) {
+        let failures = self.letters.failures_of(number);
+        if attempt > failures + 1 {
+            self.violations
+                .push(format!("{number} had attempt {attempt} after {failures} failures"));
         }
     }
 

@@ -7,6 +7,9 @@ pub const PRODUCERS: u64 = 2;
 /// From one message of a group to the next. A group has one producer, and one message in a batch.
 pub const STRIDE: u64 = 5 * PRODUCERS * BATCH;
 
+/// The listeners' `maxAttempts`.
+pub const MAX_ATTEMPTS: u32 = 3;
+
 /// How many dead letters wait on a shelf, at which the operator only looks.
 pub const SHELVED: u64 = 40;
 /// The error of the dead letters that the operator may purge.

@@ -135,7 +135,9 @@ impl Operator {
             self.account_for(file, if takes { "dead" } else { "seen" })?;
         }
         let said: Option<Value> = serde_json::from_slice(&std::fs::read(printed)?).ok();
-        if !is_interrupted {
+        // SQS leaves no safe way to peek at a FIFO queue, so that one is rightly refused.
+        let may_be_refused = line.starts_with("queue peek") && queue == "grouped";
+        if !is_interrupted && !may_be_refused {
             let (tries, worked) = self.tally.outcomes.entry(line).or_default();
             // Beside listeners, a move seldom finds every message free.
             let is_partial = said.as_ref().is_some_and(|said| said["incomplete"].is_string());

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use chaos_checker::workload::{self, BATCH, JUNK, PRODUCERS, SHELVED};
+use anyhow::{Context, Result, bail};
+use chaos_checker::workload::{self, BATCH, JUNK, MAX_ATTEMPTS, PRODUCERS, SHELVED};
 use clap::{Args, Subcommand};
 use cloudbridge::listener::{Listeners, shutdown_signal};
 use cloudbridge::prelude::*;
@@ -79,7 +79,7 @@ impl Worker {
                     Ok(())
                 }
                 Role::Consume => {
-                    let options = ListenerOptions::new().concurrency(32);
+                    let options = ListenerOptions::new().concurrency(32).max_attempts(MAX_ATTEMPTS);
                     let listen = |all: Listeners, queue| all.listen(queue, options.clone(), handle);
                     serve(QUEUES.into_iter().fold(cloud.listeners().state(pen.clone()), listen))
                         .await
@@ -142,14 +142,19 @@ pub(crate) fn number_in(body: &[u8]) -> Result<u64> {
 }
 
 async fn handle(body: Bytes, delivery: Delivery, State(pen): State<Pen>) -> Result<()> {
-    let number = number_in(&body)?;
-    sleep(Duration::from_millis(number % 23)).await;
-    if workload::is_doomed(number) {
-        pen.note("failed", &[number])?;
-        bail!(if workload::is_junk(number) { JUNK } else { "it always fails" });
+    let (number, attempt) = (number_in(&body)?, delivery.attempt());
+    if attempt > 1 {
+        pen.note("retried", &[number, attempt.into()])?;
     }
-    ensure!(!workload::fails_once(number) || delivery.attempt() > 1, "it fails once");
-    pen.note("handled", &[number, workload::digest(&body)])
+    sleep(Duration::from_millis(number % 23)).await;
+    let error = match number {
+        _ if workload::is_junk(number) => JUNK,
+        _ if workload::is_doomed(number) => "it always fails",
+        _ if workload::fails_once(number) && attempt == 1 => "it fails once",
+        _ => return pen.note("handled", &[number, workload::digest(&body)]),
+    };
+    pen.note("failed", &[number])?;
+    bail!(error)
 }
 
 async fn mourn(cloud: &Cloud, pen: &Pen) -> Result<()> {

@@ -24,10 +24,43 @@ fn checked(lines: Vec<String>) -> Checker {
     checker
 }
 
-fn violations(plant: impl FnOnce(&mut Vec<String>)) -> String {
+/// What comes before the sound journal: three failures of each doomed message.
+fn failures() -> Vec<String> {
+    let doomed = (0..MESSAGES).filter(|number| workload::is_doomed(*number));
+    doomed.flat_map(|number| vec![format!("0 consumer-1 failed {number}"); 3]).collect()
+}
+
+fn violations_after(failures: Vec<String>, plant: impl FnOnce(&mut Vec<String>)) -> String {
     let mut lines = sound();
     plant(&mut lines);
-    checked(lines).verdict().violations.join("; ")
+    checked([failures, lines].concat()).verdict().violations.join("; ")
+}
+
+fn violations(plant: impl FnOnce(&mut Vec<String>)) -> String {
+    violations_after(failures(), plant)
+}
+
+#[test]
+fn a_dead_letter_or_an_attempt_that_no_failures_explain_is_caught() {
+    let lacking_one_of = |number: u64| {
+        let (mut all, failure) = (failures(), format!("0 consumer-1 failed {number}"));
+        all.remove(all.iter().position(|line| *line == failure).unwrap());
+        all
+    };
+    let early = violations_after(lacking_one_of(13), |_| {});
+    assert_eq!(early, "13 was dead-lettered after 2 of 3 failures");
+    let purged = violations_after(lacking_one_of(207), |lines| {
+        lines[2 * 207 + 1] = "1 operator purged 1".into();
+    });
+    assert_eq!(purged, "207 was dead-lettered after 2 of 3 failures");
+
+    let retried = |attempt: u32| {
+        violations(|lines| {
+            lines.push("0 consumer-1 failed 7".into());
+            lines.push(format!("0 consumer-2 retried 7 {attempt}"));
+        })
+    };
+    assert_eq!([retried(2), retried(3)], ["", "7 had attempt 3 after 1 failures"]);
 }
 
 #[test]
@@ -40,7 +73,7 @@ fn a_loss_a_reordering_a_changed_body_and_a_wrong_dead_letter_are_caught() {
     let changed = violations(|lines| lines[31] = "0 consumer-1 handled 15 0".into());
     assert_eq!(changed, "15 has arrived with another body");
     let buried = violations(|lines| lines[31] = ending(0, "dead", 15));
-    assert_eq!(buried, "15 was dead-lettered, and should not have been");
+    assert!(buried.starts_with("15 was dead-lettered, and should not have been"), "{buried}");
     assert!(violations(|lines| lines.push(ending(0, "handled", MESSAGES))).contains("no sense"));
 }
 
