@@ -13,7 +13,7 @@ use crate::terminal::{Terminal, counted, printable, progress, table};
 use crate::{misuse, signal};
 
 /// The start of some cases' names, and what they show.
-const PROMISES: [(&str, &str); 18] = [
+const PROMISES: [(&str, &str); 19] = [
     ("promise/p01", "Nothing is lost"),
     ("promise/p02", "A slow handler causes no duplicate"),
     ("promise/p03", "Failures end somewhere visible"),
@@ -27,6 +27,7 @@ const PROMISES: [(&str, &str); 18] = [
     ("promise/p11", "Looking changes nothing"),
     ("delivery/", "The driver sends and receives"),
     ("leases/", "The driver keeps leases"),
+    ("attempts/", "The driver keeps attempts"),
     ("groups/", "The driver keeps groups"),
     ("admin/", "The driver creates, counts and purges"),
     ("kv/", "Keys and values"),

@@ -1,11 +1,12 @@
 //! What a driver stores of a message's runs, apart from its delivery count.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use cloudbridge::Message;
 use cloudbridge::driver::AttemptStorage;
-use cloudbridge::driver::queue::{Action, Attempts, Received, Settlement};
+use cloudbridge::driver::queue::{Action, Attempts, Received, Settlement, SubscribeOptions};
 
 use super::raw::{GIVE_BACK, Raw, body, numbered, sorted};
 use crate::rig::{Rig, Skip, needs, same};
@@ -28,7 +29,7 @@ async fn on_each_queue<F>(rig: &Rig, lease: Duration, check: impl Fn(Raw) -> F) 
 where
     F: Future<Output = Result<()>>,
 {
-    let mut outcome = needs(false, "it stores no attempts");
+    let mut stores_any = false;
     for (kind, queue) in [("plain", rig.queue().await), ("ordered", rig.ordered_queue().await)] {
         let raw = match queue {
             Err(error) if error.is::<Skip>() => continue,
@@ -37,13 +38,13 @@ where
         if raw.capabilities().attempts == AttemptStorage::None {
             continue;
         }
-        match check(raw).await {
-            Ok(()) => outcome = Ok(()),
-            Err(skip) if skip.is::<Skip>() => outcome = outcome.or(Err(skip)),
-            Err(error) => return Err(error.context(format!("on the {kind} queue"))),
-        }
+        stores_any = true;
+        check(raw).await.map_err(|error| match error.is::<Skip>() {
+            true => error,
+            false => error.context(format!("on the {kind} queue")),
+        })?;
     }
-    outcome
+    needs(stores_any, "it stores no attempts")
 }
 
 /// On an ordered queue, each message is a group of its own.
@@ -106,6 +107,10 @@ async fn a_release_stores_them(rig: &Rig) -> Result<()> {
 async fn a_release_that_waits_stores_them(rig: &Rig) -> Result<()> {
     on_each_queue(rig, Duration::MAX, async |raw| {
         let after = (rig.lease() / 2).min(raw.capabilities().limits.max_release_delay);
+        if raw.capabilities().single_consumer {
+            // Its groups wait in the engine.
+            return Ok(());
+        }
         needs(!after.is_zero(), "a message that is given back returns at once")?;
         let (held, attempts) = (one_taken(&raw).await?, Attempts::new(1, 0));
         let due = raw.earliest_end_of(after);
@@ -137,15 +142,25 @@ async fn each_message_of_a_batch_has_its_own(rig: &Rig) -> Result<()> {
 
 /// The mark of a solo run must outlive the process, which then settles nothing.
 async fn an_extension_stores_them(rig: &Rig) -> Result<()> {
-    on_each_queue(rig, rig.lease(), async |raw| {
-        needs(is_in_place(&raw), "it stores attempts only in a copy")?;
+    let has_run = AtomicBool::new(false);
+    on_each_queue(rig, rig.lease(), async |mut raw| {
+        if !is_in_place(&raw) {
+            return Ok(());
+        }
+        has_run.store(true, Ordering::Relaxed);
         let (held, attempts) = (one_taken(&raw).await?, Attempts::new(1, 2));
         store(&raw, &held, Action::Extend { by: rig.lease() }, attempts).await?;
         raw.stays_quiet(rig.lease() / 4).await?;
+        if raw.capabilities().single_consumer {
+            // Its leases end only with the subscription.
+            raw.subscription.close().await?;
+            raw.subscription = raw.queue.subscribe(&SubscribeOptions::default()).await?;
+        }
         let again = next_has(&raw, attempts).await?;
         same("deliveries", again.stored.deliveries.unwrap_or(2), 2)
     })
-    .await
+    .await?;
+    needs(has_run.into_inner(), "it stores attempts only in a copy")
 }
 
 async fn a_settlement_without_any_changes_nothing(rig: &Rig) -> Result<()> {
@@ -170,7 +185,10 @@ async fn a_peek_shows_them(rig: &Rig) -> Result<()> {
             anyhow::Ok(Vec::from_iter(page.items.iter().map(|stored| stored.attempts)))
         };
         let (held, attempts) = (one_taken(&raw).await?, Attempts::new(2, 1));
-        same("peeked at first", peeked().await?, vec![Some(Attempts::default())])?;
+        let at_first = peeked().await?;
+        // Service Bus shows a session's state only to the one who has locked the session.
+        needs(at_first != [None], "only a consumer can read its attempts")?;
+        same("peeked at first", at_first, vec![Some(Attempts::default())])?;
         store(&raw, &held, GIVE_BACK, attempts).await?;
         same("peeked", peeked().await?, vec![Some(attempts)])?;
         if raw.capabilities().picks {
@@ -205,7 +223,8 @@ async fn a_new_message_has_none(rig: &Rig) -> Result<()> {
         store(&raw, &one_taken(&raw).await?, GIVE_BACK, attempts).await?;
         raw.settle(&next_has(&raw, attempts).await?, Action::Ack).await?;
         let held = one_taken(&raw).await?;
-        if is_in_place(&raw) {
+        // A purge does not reach what a single consumer has prefetched.
+        if is_in_place(&raw) && !raw.capabilities().single_consumer {
             store(&raw, &held, GIVE_BACK, attempts).await?;
             raw.queue.purge().await?;
             one_taken(&raw).await?;

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
-use cloudbridge_core::queue::{Receipt, Receive, Received};
+use cloudbridge_core::queue::{Attempts, Receipt, Receive, Received};
 use cloudbridge_core::{Error, ErrorKind, Result, clock};
 use fe2o3_amqp::link::delivery::DeliveryInfo;
 use fe2o3_amqp::link::receiver::TerminalDeliveryState;
@@ -62,6 +62,8 @@ pub(super) struct Session {
     unsettled: AtomicUsize,
     /// `None` while deliveries are not counted in the session's state.
     tally: Mutex<Option<Tally>>,
+    /// Held while the state is written, so that an older one cannot overtake a newer.
+    writing: tokio::sync::Mutex<()>,
 }
 
 impl Inlet {
@@ -102,7 +104,8 @@ impl Inlet {
             tally.forget_before(first);
             for Arrival { number, stored, .. } in &mut arrivals {
                 let counted = number.zip(stored.deliveries).map(|(at, nth)| tally.begin(at, nth));
-                stored.deliveries = counted.or(stored.deliveries);
+                let (deliveries, attempts) = counted.unzip();
+                (stored.deliveries, stored.attempts) = (deliveries.or(stored.deliveries), attempts);
             }
             self.write_state(tally.state()).await?;
             *lock(&session.tally) = Some(tally);
@@ -149,12 +152,29 @@ impl Inlet {
         };
         if tally.is_none() && !self.source.has_warned_of_state.swap(true, Ordering::Relaxed) {
             tracing::warn!(
-                "another program keeps its state in sessions of {}, so maxDeliveries cannot stop \
-                 a message of those that kills the process",
+                "another program keeps its state in sessions of {}, so a restart forgets their \
+                 attempts, and maxDeliveries cannot stop a message of those that kills the process",
                 self.source.entity.address.entity()
             );
         }
         Ok(tally)
+    }
+
+    /// Notes them for the next write of the session's state, at the latest when it is let go.
+    pub(super) fn set_attempts(&self, number: i64, attempts: Attempts) {
+        if let Some(session) = &self.session
+            && let Some(tally) = &mut *lock(&session.tally)
+        {
+            tally.set_attempts(number, attempts);
+        }
+    }
+
+    /// Writes what has been noted so far, unless the state is not ours to write.
+    pub(super) async fn save_tally(&self) -> Result<()> {
+        let Some(session) = &self.session else { return Ok(()) };
+        let _alone = session.writing.lock().await;
+        let Some(state) = lock(&session.tally).as_ref().map(Tally::state) else { return Ok(()) };
+        self.write_state(state).await
     }
 
     async fn write_state(&self, state: Option<Vec<u8>>) -> Result<()> {
@@ -210,15 +230,14 @@ impl Inlet {
             tally.end(number, ending);
         }
         if session.unsettled.fetch_sub(1, Ordering::AcqRel) == 1 {
-            let tally = lock(&session.tally).take();
             // In a task, so that the session is let go even if the caller stops waiting.
-            tokio::spawn(self.clone().let_go(tally)).await.ok();
+            tokio::spawn(self.clone().let_go()).await.ok();
         }
     }
 
-    async fn let_go(self: Arc<Self>, tally: Option<Tally>) {
-        if let Some(tally) = tally.filter(|_| !self.is_gone()) {
-            let written = timeout(STATE_WAIT, patiently(|| self.write_state(tally.state()))).await;
+    async fn let_go(self: Arc<Self>) {
+        if !self.is_gone() {
+            let written = timeout(STATE_WAIT, patiently(|| self.save_tally())).await;
             let silent = |_| Err(Error::new(ErrorKind::Timeout, "no answer in time"));
             if let Err(error) = written.unwrap_or_else(silent) {
                 tracing::warn!(
@@ -266,6 +285,7 @@ impl Session {
             deadline,
             unsettled: 0.into(),
             tally: None.into(),
+            writing: ().into(),
         })
     }
 }

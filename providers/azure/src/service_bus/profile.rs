@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cloudbridge_core::{Capabilities, Error, ErrorKind, Result, Support, clock};
+use cloudbridge_core::{AttemptStorage, Capabilities, Error, ErrorKind, Result, Support, clock};
 
 use super::address::Address;
 use super::admin::{Admin, is_closed, is_unreachable};
@@ -154,6 +154,9 @@ impl Profile {
         capabilities.peek = native_if(!self.is_partitioned);
         capabilities.counts_deliveries = is_live;
         capabilities.uncounted_release = true;
+        if origin == Origin::Sessions {
+            capabilities.attempts = AttemptStorage::InPlace;
+        }
         capabilities.interruptible_receive = true;
 
         let (limits, max_bytes) = (&mut capabilities.limits, max_bytes.unwrap_or(USUAL_MAX_BYTES));

@@ -10,7 +10,7 @@ use fe2o3_amqp::link::delivery::DeliveryInfo;
 use fe2o3_amqp::link::receiver::TerminalDeliveryState as State;
 use fe2o3_amqp::types::definitions::{self, ErrorCondition};
 use fe2o3_amqp::types::messaging::{Accepted, Modified, Rejected, Released};
-use futures_util::future::{FutureExt, join_all};
+use futures_util::future::{FutureExt, TryFutureExt, join_all, try_join};
 use serde_amqp::Value;
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -33,15 +33,24 @@ pub(super) struct Lock {
 }
 
 pub(super) async fn apply(batch: &[Settlement]) -> Vec<Result<Option<Instant>>> {
-    // One renewal serves all the messages of a session.
-    let mut renewals = HashMap::new();
-    let calls = batch.iter().map(|Settlement { receipt, action, .. }| {
+    // One renewal, and one write of its state, serves all the messages of a session.
+    let (mut renewals, mut saves) = (HashMap::new(), HashMap::new());
+    let calls = batch.iter().map(|Settlement { receipt, action, attempts, .. }| {
         let lock = receipt.get::<Lock>().filter(|lock| !lock.is_over.load(Ordering::Acquire));
+        if let (Some(Lock { inlet, number: Some(number), .. }), Some(attempts)) = (lock, attempts) {
+            inlet.set_attempts(*number, *attempts);
+        }
         match (lock, action) {
             (None, _) => std::future::ready(Err(lost("the delivery is settled already"))).boxed(),
             (Some(lock), Action::Extend { .. }) if lock.inlet.session.is_some() => {
                 let renewal = renewals.entry(&lock.inlet.link_name);
-                renewal.or_insert_with(|| lock.renew().boxed().shared()).clone().boxed()
+                let renewal = renewal.or_insert_with(|| lock.renew().boxed().shared()).clone();
+                if attempts.is_none() {
+                    return renewal.boxed();
+                }
+                let save = saves.entry(&lock.inlet.link_name);
+                let save = save.or_insert_with(|| lock.inlet.save_tally().boxed().shared()).clone();
+                try_join(renewal, save).map_ok(|(deadline, ())| deadline).boxed()
             }
             (Some(lock), Action::Extend { .. }) => lock.renew().boxed(),
             (Some(lock), _) => lock.end(action).map(|ended| ended.map(|()| None)).boxed(),

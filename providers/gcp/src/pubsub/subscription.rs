@@ -114,7 +114,7 @@ fn change_for(settlement: &Settlement) -> Result<(&str, Change)> {
         }
         _ => Err(Error::new(
             ErrorKind::Unsupported,
-            "Pub/Sub can neither dead-letter nor replace a message on request",
+            "Pub/Sub cannot dead-letter a message on request",
         )),
     }
 }

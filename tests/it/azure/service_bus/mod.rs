@@ -110,9 +110,11 @@ async fn service_bus_passes_the_conformance_suite() {
     let report = suite.run().await.unwrap();
     assert!(report.passed(), "{report}");
     let lacking = [
+        "attempts/a_peek_shows_them",
+        "attempts/a_release_that_waits_stores_them",
         "groups/a_waiting_head_holds_its_group",
         "leases/a_message_can_be_picked",
         "leases/a_release_can_wait",
     ];
-    assert_eq!(crate::conformance::skipped_beside_attempts(&report), lacking);
+    assert_eq!(report.skipped().collect::<Vec<_>>(), lacking);
 }
