@@ -7,8 +7,8 @@ use cloudbridge_core::queue::{
 };
 use cloudbridge_core::{Capabilities, Result, Support, async_trait, clock};
 
-use crate::borrow::{Borrower, Loan, Situation};
-use crate::consume::{Consumer, MAX_WINDOW};
+use crate::borrow::{Borrower, Browser, Situation};
+use crate::consume::{MAX_WINDOW, PushSubscription};
 use crate::declaration::{Counts, Declared, Order};
 use crate::delay::MAX_DELAY;
 use crate::limit::DeliveryLimit;
@@ -50,7 +50,7 @@ impl OpenQueue {
     }
 
     fn consumer(&self) -> Arc<dyn Subscription> {
-        Arc::new(Consumer::new(self.target.clone(), self.declared.clone()))
+        Arc::new(PushSubscription::new(self.target.clone(), self.declared.clone()))
     }
 
     async fn borrower(&self, purpose: Purpose) -> Result<Arc<dyn Subscription>> {
@@ -61,8 +61,8 @@ impl OpenQueue {
         let has_dead_letters = self.has_dead_letters;
         let situation =
             Situation { declared, limit, purpose, has_dead_letters, ready, ordered_prefetch };
-        let Some(way) = situation.way()? else { return Ok(self.consumer()) };
-        Ok(Arc::new(Borrower::new(Loan::open(target.clone(), &situation, way).await?)))
+        let Some(method) = situation.method()? else { return Ok(self.consumer()) };
+        Ok(Arc::new(Borrower::new(Browser::open(target.clone(), &situation, method).await?)))
     }
 }
 

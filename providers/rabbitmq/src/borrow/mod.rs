@@ -3,9 +3,9 @@
 //! Each has a connection of its own, on which it reads no further ahead than its memory allows. It
 //! takes messages in the queue's order, whatever their groups.
 
-mod feed;
-mod loan;
-mod way;
+mod browser;
+mod pull;
+mod return_method;
 
 use std::sync::Arc;
 
@@ -15,21 +15,21 @@ use tokio::runtime::Handle;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::time::Instant;
 
-pub(crate) use self::feed::LOCK_SUFFIX;
-pub(crate) use self::loan::Loan;
-pub(crate) use self::way::Situation;
+pub(crate) use self::browser::Browser;
+pub(crate) use self::pull::LOCK_SUFFIX;
+pub(crate) use self::return_method::Situation;
 use crate::error::unavailable;
 
-pub(crate) struct Borrower(Arc<Mutex<Loan>>);
+pub(crate) struct Borrower(Arc<Mutex<Browser>>);
 
 impl Borrower {
-    pub(crate) fn new(loan: Loan) -> Self {
-        Self(Arc::new(Mutex::new(loan)))
+    pub(crate) fn new(browser: Browser) -> Self {
+        Self(Arc::new(Mutex::new(browser)))
     }
 
     /// Has a task of its own, since a caller that left between a copy and its acknowledgement
     /// would leave a duplicate.
-    async fn to_the_end<T, F>(&self, call: impl FnOnce(OwnedMutexGuard<Loan>) -> F) -> Result<T>
+    async fn to_the_end<T, F>(&self, call: impl FnOnce(OwnedMutexGuard<Browser>) -> F) -> Result<T>
     where
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
@@ -47,25 +47,25 @@ impl Subscription for Borrower {
     }
 
     async fn settle(&self, batch: Vec<Settlement>) -> Result<Vec<Result<Option<Instant>>>> {
-        let results = self.to_the_end(|mut loan| async move { Ok(loan.settle(batch).await) });
+        let results = self.to_the_end(|mut browser| async move { Ok(browser.settle(batch).await) });
         Ok(results.await?.into_iter().map(|result| result.map(|()| None)).collect())
     }
 
     async fn pass_over(&self, receipts: &[Receipt]) -> Result<()> {
         let receipts = receipts.to_vec();
-        self.to_the_end(|mut loan| async move { loan.pass_over(&receipts).await }).await
+        self.to_the_end(|mut browser| async move { browser.pass_over(&receipts).await }).await
     }
 
     async fn close(&self) -> Result<()> {
-        self.to_the_end(|mut loan| async move { loan.close().await }).await
+        self.to_the_end(|mut browser| async move { browser.close().await }).await
     }
 }
 
 impl Drop for Borrower {
     fn drop(&mut self) {
-        let (Ok(runtime), loan) = (Handle::try_current(), self.0.clone()) else { return };
+        let (Ok(runtime), browser) = (Handle::try_current(), self.0.clone()) else { return };
         runtime.spawn(async move {
-            if let Err(error) = loan.lock().await.close().await {
+            if let Err(error) = browser.lock().await.close().await {
                 tracing::warn!("a look or a transfer did not end cleanly: {error:#}");
             }
         });

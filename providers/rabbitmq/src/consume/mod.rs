@@ -1,15 +1,15 @@
 //! Turns the server's pushes into the engine's polls.
 //!
-//! A [`Consumer`] has one [`Inlet`] at a time: a channel, and all that was delivered on it. A pump
-//! task fills the inlet's buffer, polls take from it, and the deliveries end with the channel.
+//! A [`PushSubscription`] has one [`ConsumerChannel`] at a time: a channel, and all that was delivered on it. A pump
+//! task fills the channel's buffer, polls take from it, and the deliveries end with the channel.
 
 mod buffer;
+mod channel;
 mod groups;
-mod inlet;
 mod pump;
 mod settle;
 mod unacked;
-mod watch;
+mod watchdog;
 mod window;
 
 use std::sync::{Arc, OnceLock, Weak};
@@ -19,7 +19,7 @@ use cloudbridge_core::{CancellationToken, ErrorKind, Result, async_trait, clock}
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until};
 
-use self::inlet::{Inlet, Terms};
+use self::channel::{ConsumerChannel, QueueInfo};
 use self::pump::Pump;
 pub(crate) use self::window::MAX_WINDOW;
 use crate::config::QueueType;
@@ -29,25 +29,25 @@ use crate::link::Link;
 use crate::lock;
 use crate::target::Target;
 
-pub(crate) struct Consumer {
+pub(crate) struct PushSubscription {
     target: Arc<Target>,
     declared: Declared,
-    inlet: Mutex<Option<Arc<Inlet>>>,
+    channel: Mutex<Option<Arc<ConsumerChannel>>>,
     /// The same, for a caller that cannot wait while the next is opened.
-    latest: std::sync::Mutex<Weak<Inlet>>,
+    latest: std::sync::Mutex<Weak<ConsumerChannel>>,
     /// On a connection that the application has made, a message that lapin cannot parse ends it for
     /// all queues. Each then takes one of its own, and only the queue with the message fails again.
     own_link: OnceLock<Link>,
     closing: CancellationToken,
 }
 
-impl Consumer {
+impl PushSubscription {
     pub(crate) fn new(target: Arc<Target>, declared: Declared) -> Self {
-        let (inlet, latest, own_link, closing) = Default::default();
-        Self { target, declared, inlet, latest, own_link, closing }
+        let (channel, latest, own_link, closing) = Default::default();
+        Self { target, declared, channel, latest, own_link, closing }
     }
 
-    async fn terms(&self, is_first: bool) -> Result<Terms> {
+    async fn queue_info(&self, is_first: bool) -> Result<QueueInfo> {
         let (target, mut declared) = (&self.target, self.declared.clone());
         let (order, mut limit) = (declared.order, DeliveryLimit::Unknown);
         if order == Order::Kept {
@@ -59,13 +59,19 @@ impl Consumer {
         }
         let is_classic = declared.kind == Some(QueueType::Classic);
         let prefetch = limit.ordered_prefetch(&target.server.config);
-        Ok(Terms { order, is_auto_delete: declared.is_auto_delete, is_classic, limit, prefetch })
+        Ok(QueueInfo {
+            order,
+            is_auto_delete: declared.is_auto_delete,
+            is_classic,
+            limit,
+            prefetch,
+        })
     }
 
-    async fn inlet(&self) -> Result<Arc<Inlet>> {
-        let (mut current, shared) = (self.inlet.lock().await, &self.target.server.consuming);
-        match current.as_ref().map(|inlet| (inlet, inlet.end_cause())) {
-            Some((inlet, None)) => return Ok(inlet.clone()),
+    async fn channel(&self) -> Result<Arc<ConsumerChannel>> {
+        let (mut current, shared) = (self.channel.lock().await, &self.target.server.consuming);
+        match current.as_ref().map(|channel| (channel, channel.end_cause())) {
+            Some((channel, None)) => return Ok(channel.clone()),
             // Another try would only count against what is prefetched, until the server drops it.
             Some((_, Some(cause))) if cause.kind() == ErrorKind::Config => return Err(cause),
             Some((_, Some(cause))) if cause.kind() == ErrorKind::InvalidData => {
@@ -77,31 +83,31 @@ impl Consumer {
             }
             _ => {}
         }
-        let terms = self.terms(current.is_none()).await?;
-        let channel = self.own_link.get().unwrap_or(shared).new_channel().await?;
-        let inlet = Arc::new(Inlet::new(self.target.clone(), channel, terms));
-        *lock(&self.latest) = Arc::downgrade(&inlet);
-        tokio::spawn(Pump::new(inlet.clone()).run(self.closing.clone()));
-        Ok(current.insert(inlet).clone())
+        let info = self.queue_info(current.is_none()).await?;
+        let amqp = self.own_link.get().unwrap_or(shared).new_channel().await?;
+        let channel = Arc::new(ConsumerChannel::new(self.target.clone(), amqp, info));
+        *lock(&self.latest) = Arc::downgrade(&channel);
+        tokio::spawn(Pump::new(channel.clone()).run(self.closing.clone()));
+        Ok(current.insert(channel).clone())
     }
 }
 
 #[async_trait]
-impl Subscription for Consumer {
+impl Subscription for PushSubscription {
     async fn receive(&self, request: Receive) -> Result<Vec<Received>> {
         let deadline = clock::after(request.wait);
-        let Some(inlet) = request.stop.run_until_cancelled(self.inlet()).await else {
+        let Some(channel) = request.stop.run_until_cancelled(self.channel()).await else {
             return Ok(Vec::new());
         };
-        let inlet = inlet?;
+        let channel = channel?;
         let mut demand = None;
         loop {
-            let arrived = inlet.arrived.notified();
-            let (received, look_again) = inlet.take(&request)?;
-            if !received.is_empty() || inlet.ended.is_cancelled() && inlet.state().is_renewing {
+            let arrived = channel.arrived.notified();
+            let (received, look_again) = channel.take(&request)?;
+            if !received.is_empty() || channel.ended.is_cancelled() && channel.state().is_renewing {
                 return Ok(received);
             }
-            demand.get_or_insert_with(|| inlet.demand(&request));
+            demand.get_or_insert_with(|| channel.demand(&request));
             if Instant::now() >= deadline {
                 return Ok(received);
             }
@@ -119,22 +125,22 @@ impl Subscription for Consumer {
     }
 
     fn problems(&self) -> Vec<String> {
-        let inlet = lock(&self.latest).upgrade();
-        inlet.map(|inlet| inlet.state().problems.clone()).unwrap_or_default()
+        let channel = lock(&self.latest).upgrade();
+        channel.map(|channel| channel.state().problems.clone()).unwrap_or_default()
     }
 
     async fn close(&self) -> Result<()> {
         self.closing.cancel();
-        let Some(inlet) = self.inlet.lock().await.take() else { return Ok(()) };
-        inlet.ended.cancelled().await;
+        let Some(channel) = self.channel.lock().await.take() else { return Ok(()) };
+        channel.ended.cancelled().await;
         Ok(())
     }
 }
 
-impl Drop for Consumer {
+impl Drop for PushSubscription {
     fn drop(&mut self) {
-        if let Some(inlet) = self.inlet.get_mut() {
-            inlet.state().is_abandoned = true;
+        if let Some(channel) = self.channel.get_mut() {
+            channel.state().is_abandoned = true;
         }
         self.closing.cancel();
     }

@@ -10,8 +10,8 @@ use lapin::message::Delivery;
 use lapin::protocol::constants::REPLY_SUCCESS;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::inlet::Inlet;
-use super::watch::Watch;
+use super::channel::ConsumerChannel;
+use super::watchdog::Watchdog;
 use super::window::Advice;
 use crate::ack::{NEVER_KEPT_BACK, flush_ordered};
 use crate::error::{translate, unavailable};
@@ -22,7 +22,7 @@ const TICK: Duration = Duration::from_millis(250);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a consumer must be silent before it is cancelled, and how long it can put that off.
 const SILENCE: Duration = Duration::from_millis(30);
-const MAX_RUN_OUT: Duration = Duration::from_secs(1);
+const MAX_IN_FLIGHT_WAIT: Duration = Duration::from_secs(1);
 /// A message that was delivered before is copied with its count before it is handed out: a classic
 /// queue does not count, and a quorum queue drops it at a limit that a policy can hide from us. Such
 /// messages are at the head of the queue. The rest are left alone, because a server that has crashed
@@ -30,37 +30,36 @@ const MAX_RUN_OUT: Duration = Duration::from_secs(1);
 const MAX_RECOUNTS: usize = 1000;
 
 pub(super) struct Pump {
-    inlet: Arc<Inlet>,
-    consumer: Option<Tap>,
+    channel: Arc<ConsumerChannel>,
+    consumer: Option<Consumer>,
     recounts_left: usize,
-    watch: Watch,
+    watchdog: Watchdog,
 }
 
-struct Tap {
+struct Consumer {
     deliveries: lapin::Consumer,
     window: u64,
     size: u16,
 }
 
 impl Pump {
-    pub(super) fn new(inlet: Arc<Inlet>) -> Self {
-        Self { inlet, consumer: None, recounts_left: MAX_RECOUNTS, watch: Watch::new() }
+    pub(super) fn new(channel: Arc<ConsumerChannel>) -> Self {
+        Self { channel, consumer: None, recounts_left: MAX_RECOUNTS, watchdog: Watchdog::new() }
     }
 
     pub(super) async fn run(mut self, closing: CancellationToken) {
         let outcome = self.pump(&closing).await;
-        let (inlet, queue) = (&self.inlet, &self.inlet.target.name);
+        let (channel, queue) = (&self.channel, &self.channel.target.name);
         if let Err(error) = outcome {
-            if inlet.state().demand == 0 && !closing.is_cancelled() {
+            if channel.state().demand == 0 && !closing.is_cancelled() {
                 tracing::warn!(queue, "a consumer ended, and its messages go back: {error:#}");
             }
-            inlet.end(error);
+            channel.end(error);
         }
         // This comes before the consumer is dropped, which cancels it. An ordered queue would then
         // pass to the next consumer while we still have the older messages.
-        if inlet.channel.status().connected() {
-            let closed =
-                timeout(CLOSE_TIMEOUT, inlet.channel.close(REPLY_SUCCESS, "".into())).await;
+        if channel.amqp.status().connected() {
+            let closed = timeout(CLOSE_TIMEOUT, channel.amqp.close(REPLY_SUCCESS, "".into())).await;
             if !matches!(closed, Ok(Ok(()))) {
                 tracing::warn!(queue, "RabbitMQ may have missed the last acknowledgements");
             }
@@ -68,15 +67,15 @@ impl Pump {
     }
 
     async fn pump(&mut self, closing: &CancellationToken) -> Result<()> {
-        let inlet = self.inlet.clone();
-        if inlet.is_ordered() {
-            self.consume(inlet.terms.prefetch).await?;
+        let channel = self.channel.clone();
+        if channel.is_ordered() {
+            self.consume(channel.info.prefetch).await?;
         }
-        while !(closing.is_cancelled() || inlet.is_ordered() && self.is_ready_to_renew()) {
-            if self.watch.check(&inlet).await? {
+        while !(closing.is_cancelled() || channel.is_ordered() && self.is_ready_to_renew()) {
+            if self.watchdog.check(&channel).await? {
                 self.restart().await?;
             }
-            let wait = if inlet.is_ordered() { TICK } else { self.regulate().await? };
+            let wait = if channel.is_ordered() { TICK } else { self.regulate().await? };
             tokio::select! {
                 biased;
                 (delivery, window) = next(&mut self.consumer) => {
@@ -90,10 +89,10 @@ impl Pump {
                     }
                     self.admit(deliveries, window).await?;
                 }
-                () = inlet.wanted.notified() => {}
+                () = channel.wanted.notified() => {}
                 () = closing.cancelled() => {}
                 () = sleep(wait) => {
-                    if !inlet.channel.status().connected() {
+                    if !channel.amqp.status().connected() {
                         return Err(unavailable("the channel to RabbitMQ was closed"));
                     }
                 }
@@ -104,34 +103,34 @@ impl Pump {
 
     /// Makes sure that closing the channel neither repeats a message nor drops one.
     async fn wind_down(&mut self) -> Result<()> {
-        let inlet = self.inlet.clone();
+        let channel = self.channel.clone();
         // The queue's owner may be deleting it by now. Starting or cancelling a consumer at that
         // moment can make the server close the connection, which other queues share.
-        let is_abandoned = inlet.state().is_abandoned;
-        if is_abandoned && !inlet.is_ordered() && inlet.state().buffer.is_empty() {
+        let is_abandoned = channel.state().is_abandoned;
+        if is_abandoned && !channel.is_ordered() && channel.state().buffer.is_empty() {
             return Ok(());
         }
-        let may_keep_back = !(inlet.terms.is_classic || is_abandoned);
-        let needs_flush = || may_keep_back && inlet.state().acknowledged > NEVER_KEPT_BACK;
-        if inlet.is_ordered() {
+        let may_keep_back = !(channel.info.is_classic || is_abandoned);
+        let needs_flush = || may_keep_back && channel.state().acknowledged > NEVER_KEPT_BACK;
+        if channel.is_ordered() {
             if needs_flush() {
-                flush_ordered(&inlet.channel, &inlet.target.name).await?;
+                flush_ordered(&channel.amqp, &channel.target.name).await?;
             }
             return self.rescue().await;
         }
-        self.rest().await?;
+        self.stop_consuming().await?;
         if needs_flush() {
             // Like any consumer's, this one's start and end are written after the acknowledgements.
             self.consume(1).await?;
-            self.rest().await?;
+            self.stop_consuming().await?;
         }
         Ok(())
     }
 
     /// For a consumer that the server seems to have dropped.
     async fn restart(&mut self) -> Result<()> {
-        if self.inlet.is_ordered() {
-            self.inlet.state().is_renewing = true;
+        if self.channel.is_ordered() {
+            self.channel.state().is_renewing = true;
         } else if self.consumer.is_some() {
             // The polls that wait will have the window grow again.
             self.consume(1).await?;
@@ -142,11 +141,11 @@ impl Pump {
     /// Closing the channel would have an ordered queue drop the messages that are at its delivery
     /// limit. They are copied to its end instead, with the rest that we have of their groups.
     async fn rescue(&mut self) -> Result<()> {
-        let inlet = self.inlet.clone();
-        let Some(limit) = inlet.terms.limit.known() else { return Ok(()) };
-        let group = |arrival: &Arc<Arrival>| inlet.target.group_of(arrival);
+        let channel = self.channel.clone();
+        let Some(limit) = channel.info.limit.known() else { return Ok(()) };
+        let group = |arrival: &Arc<Arrival>| channel.target.group_of(arrival);
         let groups_at_limit = || -> HashSet<_> {
-            inlet.state().unacked.arrivals().filter(|it| it.returns >= limit).map(group).collect()
+            channel.state().unacked.arrivals().filter(|it| it.returns >= limit).map(group).collect()
         };
         if groups_at_limit().is_empty() {
             return Ok(());
@@ -156,33 +155,33 @@ impl Pump {
         self.cancel(consumer).await?;
         let groups = groups_at_limit();
         let rescued: Vec<_> = {
-            let unacked = &mut inlet.state().unacked;
+            let unacked = &mut channel.state().unacked;
             let rescued = unacked.arrivals().filter(|it| groups.contains(&group(it)));
             let rescued: Vec<_> = rescued.cloned().collect();
             rescued.iter().for_each(|arrival| unacked.end_lease(arrival.tag));
             rescued
         };
         tracing::error!(
-            queue = inlet.target.name,
+            queue = channel.target.name,
             "{} messages of the groups {groups:?} go to the end of the queue, because RabbitMQ would \
              drop them at its delivery limit of {limit}; later messages may overtake them, and \
              those of other groups that this listener gives back; remove that limit",
             rescued.len()
         );
-        inlet.give_back_now(rescued).await;
+        channel.give_back_now(rescued).await;
         Ok(())
     }
 
     /// Fits the prefetch to the polls, and returns when to do so again.
     async fn regulate(&mut self) -> Result<Duration> {
-        let (must_rest, advice) = {
-            let (mut state, now) = (self.inlet.state(), Instant::now());
+        let (must_stop, advice) = {
+            let (mut state, now) = (self.channel.state(), Instant::now());
             let demand = if state.buffer.is_empty() { state.demand } else { 0 };
-            let is_called_off = std::mem::take(&mut state.is_called_off);
-            (is_called_off || state.buffer.is_hoarding(now), state.window.advise(demand, now))
+            let is_poll_cancelled = std::mem::take(&mut state.is_poll_cancelled);
+            (is_poll_cancelled || state.buffer.is_hoarding(now), state.window.advise(demand, now))
         };
         match advice {
-            _ if must_rest && self.can_rest().await => self.rest().await?,
+            _ if must_stop && self.can_stop().await => self.stop_consuming().await?,
             Advice::Open(size) => self.consume(size).await?,
             Advice::AskAgainIn(wait) => return Ok(wait),
             Advice::Keep => return Ok(TICK),
@@ -192,68 +191,76 @@ impl Pump {
 
     /// An auto-delete queue ends with its last consumer. And what cannot be copied stays here, since
     /// requeuing it again and again would bring it to a quorum queue's delivery limit.
-    async fn can_rest(&self) -> bool {
-        let is_empty = self.inlet.state().buffer.is_empty();
-        let can_rest = !self.inlet.terms.is_auto_delete && (is_empty || self.can_copy().await);
-        if !can_rest {
-            self.inlet.state().buffer.renew(Instant::now());
+    async fn can_stop(&self) -> bool {
+        let is_empty = self.channel.state().buffer.is_empty();
+        let can_stop = !self.channel.info.is_auto_delete && (is_empty || self.can_copy().await);
+        if !can_stop {
+            self.channel.state().buffer.renew(Instant::now());
         }
-        can_rest
+        can_stop
     }
 
     async fn can_copy(&self) -> bool {
-        let checked = timeout(CLOSE_TIMEOUT, self.inlet.target.server.check_publishing()).await;
+        let checked = timeout(CLOSE_TIMEOUT, self.channel.target.server.check_publishing()).await;
         matches!(checked, Ok(Ok(_)))
     }
 
     /// The new consumer starts first, since an auto-delete queue ends with its last.
     async fn consume(&mut self, size: u16) -> Result<()> {
-        let (channel, queue) = (&self.inlet.channel, self.inlet.target.name.as_str());
-        channel.basic_qos(size, Default::default()).await.map_err(translate)?;
+        let (amqp, queue) = (&self.channel.amqp, self.channel.target.name.as_str());
+        amqp.basic_qos(size, Default::default()).await.map_err(translate)?;
         let started =
-            channel.basic_consume(queue.into(), "".into(), Default::default(), Default::default());
+            amqp.basic_consume(queue.into(), "".into(), Default::default(), Default::default());
         let deliveries = started.await.map_err(translate)?;
         let window = self.open_window(size);
-        let old = self.consumer.replace(Tap { deliveries, window, size });
+        let old = self.consumer.replace(Consumer { deliveries, window, size });
         self.cancel(old).await
     }
 
     /// Stops the flow, and gives back what no poll has taken.
-    async fn rest(&mut self) -> Result<()> {
+    async fn stop_consuming(&mut self) -> Result<()> {
         self.open_window(0);
         let old = self.consumer.take();
         self.cancel(old).await?;
-        let surplus = self.inlet.state().buffer.take_all();
-        self.inlet.give_back_now(surplus).await;
+        let surplus = self.channel.state().buffer.take_all();
+        self.channel.give_back_now(surplus).await;
         Ok(())
     }
 
     fn open_window(&self, size: u16) -> u64 {
-        let window = &mut self.inlet.state().window;
+        let window = &mut self.channel.state().window;
         window.open(size, Instant::now());
         window.number
     }
 
-    async fn cancel(&mut self, consumer: Option<Tap>) -> Result<()> {
-        let Some(mut tap) = consumer else { return Ok(()) };
-        let (inlet, mut last) = (self.inlet.clone(), Vec::new());
+    async fn cancel(&mut self, old: Option<Consumer>) -> Result<()> {
+        let Some(mut consumer) = old else { return Ok(()) };
+        let (channel, mut last) = (self.channel.clone(), Vec::new());
         // A quorum queue takes back what is on its way at a cancel, and counts it as delivered.
-        let credit = if inlet.terms.is_classic { None } else { Some(inlet.credit.write().await) };
+        let credit =
+            if channel.info.is_classic { None } else { Some(channel.credit.write().await) };
         if credit.is_some() {
-            timeout(MAX_RUN_OUT, self.run_out(&mut tap, &mut last)).await.unwrap_or(Ok(()))?;
+            timeout(MAX_IN_FLIGHT_WAIT, self.await_in_flight(&mut consumer, &mut last))
+                .await
+                .unwrap_or(Ok(()))?;
         }
-        let cancelled = inlet.channel.basic_cancel(tap.deliveries.tag(), Default::default());
+        let cancelled = channel.amqp.basic_cancel(consumer.deliveries.tag(), Default::default());
         cancelled.await.map_err(translate)?;
         drop(credit);
-        last.extend(tap.deliveries.collect::<Vec<_>>().await);
-        self.admit(last, tap.window).await
+        last.extend(consumer.deliveries.collect::<Vec<_>>().await);
+        self.admit(last, consumer.window).await
     }
 
     /// Receives until the consumer's window is full, or the queue has nothing more for it.
-    async fn run_out(&self, tap: &mut Tap, last: &mut Vec<lapin::Result<Delivery>>) -> Result<()> {
-        let (target, used) = (&self.inlet.target, self.inlet.state().unacked.count_of(tap.window));
-        while used + last.len() < tap.size.into() {
-            match timeout(SILENCE, tap.deliveries.next()).await {
+    async fn await_in_flight(
+        &self,
+        consumer: &mut Consumer,
+        last: &mut Vec<lapin::Result<Delivery>>,
+    ) -> Result<()> {
+        let (target, used) =
+            (&self.channel.target, self.channel.state().unacked.count_of(consumer.window));
+        while used + last.len() < consumer.size.into() {
+            match timeout(SILENCE, consumer.deliveries.next()).await {
                 Ok(Some(delivery)) => last.push(delivery),
                 Ok(None) => return Err(unavailable("RabbitMQ cancelled the consumer")),
                 Err(_) if target.counts().await?.is_some_and(|counts| counts.ready > 0) => {}
@@ -266,23 +273,23 @@ impl Pump {
     async fn admit(&mut self, deliveries: Vec<lapin::Result<Delivery>>, window: u64) -> Result<()> {
         let arrival = |delivery: lapin::Result<_>| delivery.map(|it| Arc::new(Arrival::new(it)));
         let arrivals: lapin::Result<Vec<_>> = deliveries.into_iter().map(arrival).collect();
-        let (inlet, arrivals) = (&self.inlet, arrivals.map_err(translate)?);
-        self.watch.arrivals += arrivals.len();
+        let (channel, arrivals) = (&self.channel, arrivals.map_err(translate)?);
+        self.watchdog.arrivals += arrivals.len();
         let is_suspect =
             |arrival: &Arc<Arrival>| arrival.has_unknown_returns || arrival.returns > 0;
         let recounts = self.recounts_left > 0
-            && !inlet.is_ordered()
+            && !channel.is_ordered()
             && arrivals.iter().any(is_suspect)
             && self.can_copy().await;
         let (now, mut suspects) = (Instant::now(), Vec::new());
         {
-            let mut state = inlet.state();
+            let mut state = channel.state();
             for arrival in arrivals {
                 state.unacked.insert(arrival.clone(), window);
                 state.window.delivered(window, arrival.size());
-                inlet.terms.order.admit(&arrival)?;
-                if inlet.is_ordered() {
-                    state.groups.push(inlet.target.group_of(&arrival).into(), arrival, now);
+                channel.info.order.admit(&arrival)?;
+                if channel.is_ordered() {
+                    state.groups.push(channel.target.group_of(&arrival).into(), arrival, now);
                 } else if recounts && self.recounts_left > 0 && is_suspect(&arrival) {
                     self.recounts_left -= 1;
                     suspects.push(arrival);
@@ -291,8 +298,8 @@ impl Pump {
                 }
             }
         }
-        inlet.arrived.notify_waiters();
-        if !inlet.give_back_now(suspects).await {
+        channel.arrived.notify_waiters();
+        if !channel.give_back_now(suspects).await {
             self.recounts_left = 0;
         }
         Ok(())
@@ -302,8 +309,8 @@ impl Pump {
     /// Before it does, the channel is closed with nothing leased, and the next poll opens another.
     fn is_ready_to_renew(&self) -> bool {
         let limit =
-            Duration::from_millis(self.inlet.target.server.config.consumer_timeout_ms.get());
-        let mut state = self.inlet.state();
+            Duration::from_millis(self.channel.target.server.config.consumer_timeout_ms.get());
+        let mut state = self.channel.state();
         state.is_renewing |= state.unacked.longest_wait() > limit.mul_f64(0.9);
         state.is_renewing && state.unacked.len() == state.groups.waiting()
     }
@@ -311,13 +318,13 @@ impl Pump {
 
 impl Drop for Pump {
     fn drop(&mut self) {
-        self.inlet.end(unavailable("the consumer was closed"));
+        self.channel.end(unavailable("the consumer was closed"));
     }
 }
 
-async fn next(consumer: &mut Option<Tap>) -> (Option<lapin::Result<Delivery>>, u64) {
+async fn next(consumer: &mut Option<Consumer>) -> (Option<lapin::Result<Delivery>>, u64) {
     match consumer {
-        Some(Tap { deliveries, window, .. }) => (deliveries.next().await, *window),
+        Some(Consumer { deliveries, window, .. }) => (deliveries.next().await, *window),
         None => std::future::pending().await,
     }
 }

@@ -14,7 +14,7 @@ use futures_util::future::{join, join_all};
 use lapin::options::BasicRejectOptions;
 use tokio::time::{Instant, sleep};
 
-use super::inlet::{Inlet, Lease};
+use super::channel::{ConsumerChannel, Lease};
 use crate::ack::acknowledge;
 use crate::error::{channel_lost, only_ack_or_release};
 use crate::message::Arrival;
@@ -25,7 +25,7 @@ type Copy = (u64, Publication);
 
 pub(super) async fn settle(batch: Vec<Settlement>) -> Vec<Result<()>> {
     let mut results = vec![Ok(()); batch.len()];
-    let (mut inlet, mut acks, mut copies) = (None, Vec::new(), Vec::new());
+    let (mut channel, mut acks, mut copies) = (None, Vec::new(), Vec::new());
     for (at, Settlement { receipt, action, .. }) in batch.iter().enumerate() {
         let claimed =
             store::lease_in::<Lease>(receipt).and_then(|it| claim(it, action).map(|()| it));
@@ -36,8 +36,11 @@ pub(super) async fn settle(batch: Vec<Settlement>) -> Vec<Result<()>> {
                 continue;
             }
         };
-        // An inlet starts only when the one before has ended, so any earlier one's calls are in vain.
-        if inlet.replace(&lease.inlet).is_some_and(|earlier| !Arc::ptr_eq(earlier, &lease.inlet)) {
+        // A channel starts only when the one before has ended, so any earlier one's calls are in vain.
+        if channel
+            .replace(&lease.channel)
+            .is_some_and(|earlier| !Arc::ptr_eq(earlier, &lease.channel))
+        {
             let earlier =
                 acks.drain(..).map(|(at, _)| at).chain(copies.drain(..).map(|(at, _)| at));
             earlier.for_each(|at: usize| results[at] = Err(channel_lost()));
@@ -50,14 +53,14 @@ pub(super) async fn settle(batch: Vec<Settlement>) -> Vec<Result<()>> {
             _ => {}
         }
     }
-    let Some(inlet) = inlet else { return results };
+    let Some(channel) = channel else { return results };
 
     let (acked_at, tags): (Vec<_>, Vec<_>) = acks.into_iter().unzip();
     let (copied_at, copies): (Vec<_>, Vec<_>) = copies.into_iter().unzip();
-    if inlet.is_ordered() {
-        inlet.arrived.notify_waiters();
+    if channel.is_ordered() {
+        channel.arrived.notify_waiters();
     }
-    let (acked, copied) = join(inlet.acknowledge(tags), inlet.replace(copies)).await;
+    let (acked, copied) = join(channel.acknowledge(tags), channel.replace(copies)).await;
     acked_at.into_iter().for_each(|at| results[at] = acked.clone());
     let mut throttled = None;
     for (at, result) in copied_at.into_iter().zip(copied) {
@@ -74,17 +77,21 @@ pub(super) async fn settle(batch: Vec<Settlement>) -> Vec<Result<()>> {
         }
     }
     if let Some(error) = throttled {
-        tracing::warn!(queue = inlet.target.name, "messages are requeued, not copied: {error:#}");
+        tracing::warn!(queue = channel.target.name, "messages are requeued, not copied: {error:#}");
     }
     results
 }
 
 /// Ends the lease here, so that no delivery is settled twice, which would close the channel.
 fn claim(lease: &Lease, action: &Action) -> Result<()> {
-    let Lease { inlet, arrival, group, number } = lease;
-    let mut state = inlet.state();
+    let Lease { channel, arrival, group, number } = lease;
+    let mut state = channel.state();
     if !state.unacked.is_leased(arrival.tag, *number) {
-        return Err(if inlet.ended.is_cancelled() { channel_lost() } else { store::lease_lost() });
+        return Err(if channel.ended.is_cancelled() {
+            channel_lost()
+        } else {
+            store::lease_lost()
+        });
     }
     let back = match action {
         Action::Extend { .. } => return Ok(()),
@@ -99,7 +106,7 @@ fn claim(lease: &Lease, action: &Action) -> Result<()> {
     Ok(())
 }
 
-impl Inlet {
+impl ConsumerChannel {
     async fn acknowledge(&self, mut tags: Vec<u64>) -> Result<()> {
         if tags.is_empty() {
             return Ok(());
@@ -109,7 +116,7 @@ impl Inlet {
         let sent = {
             let _credit = self.credit.read().await;
             let (mut state, now) = (self.state(), Instant::now());
-            let sent = acknowledge(&self.channel, &tags, state.unacked.leading(&tags));
+            let sent = acknowledge(&self.amqp, &tags, state.unacked.leading(&tags));
             state.acknowledged += tags.len();
             for tag in tags {
                 if let Some(window) = state.unacked.remove(tag) {
@@ -171,7 +178,7 @@ impl Inlet {
             let mut state = self.state();
             let Some(window) = state.unacked.remove(tag) else { return };
             state.window.settled(window, Instant::now());
-            begin(self.channel.basic_reject(tag, BasicRejectOptions { requeue: true }))
+            begin(self.amqp.basic_reject(tag, BasicRejectOptions { requeue: true }))
         };
         // It fails only on a closed channel, whose messages are all requeued.
         sent.await.ok();

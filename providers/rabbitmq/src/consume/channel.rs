@@ -18,10 +18,10 @@ use crate::lock;
 use crate::message::Arrival;
 use crate::target::Target;
 
-pub(super) struct Inlet {
+pub(super) struct ConsumerChannel {
     pub(super) target: Arc<Target>,
-    pub(super) channel: Channel,
-    pub(super) terms: Terms,
+    pub(super) amqp: Channel,
+    pub(super) info: QueueInfo,
     /// Wakes the polls.
     pub(super) arrived: Notify,
     /// Wakes the pump.
@@ -33,7 +33,7 @@ pub(super) struct Inlet {
 }
 
 /// What the queue was like when the channel was opened.
-pub(super) struct Terms {
+pub(super) struct QueueInfo {
     pub(super) order: Order,
     pub(super) is_auto_delete: bool,
     pub(super) is_classic: bool,
@@ -49,8 +49,8 @@ pub(super) struct State {
     pub(super) window: Window,
     /// How many messages the waiting polls ask for.
     pub(super) demand: usize,
-    /// The last poll was called off, so no other is about to come.
-    pub(super) is_called_off: bool,
+    /// The last poll was cancelled, so no other is about to come.
+    pub(super) is_poll_cancelled: bool,
     /// Nothing more is leased, so that the channel can be closed with nothing running.
     pub(super) is_renewing: bool,
     /// The subscription was dropped and not closed, so nobody waits for the channel's end.
@@ -63,7 +63,7 @@ pub(super) struct State {
 
 /// What a receipt holds.
 pub(super) struct Lease {
-    pub(super) inlet: Arc<Inlet>,
+    pub(super) channel: Arc<ConsumerChannel>,
     pub(super) arrival: Arc<Arrival>,
     pub(super) group: Option<Name>,
     pub(super) number: u64,
@@ -71,19 +71,19 @@ pub(super) struct Lease {
 
 /// A poll that waits, for as long as this lives.
 pub(super) struct Demand<'a> {
-    inlet: &'a Inlet,
+    channel: &'a ConsumerChannel,
     request: &'a Receive,
 }
 
-impl Inlet {
-    pub(super) fn new(target: Arc<Target>, channel: Channel, terms: Terms) -> Self {
+impl ConsumerChannel {
+    pub(super) fn new(target: Arc<Target>, amqp: Channel, info: QueueInfo) -> Self {
         let state = Mutex::new(State {
             unacked: Unacked::new(target.held.clone()),
             buffer: Buffer::default(),
             groups: Groups::default(),
             window: Window::new(Instant::now()),
             demand: 0,
-            is_called_off: false,
+            is_poll_cancelled: false,
             is_renewing: false,
             is_abandoned: false,
             acknowledged: 0,
@@ -91,11 +91,11 @@ impl Inlet {
             end: None,
         });
         let (arrived, wanted, credit, ended) = Default::default();
-        Self { target, channel, terms, arrived, wanted, credit, ended, state }
+        Self { target, amqp, info, arrived, wanted, credit, ended, state }
     }
 
     pub(super) fn is_ordered(&self) -> bool {
-        self.terms.order == Order::Kept
+        self.info.order == Order::Kept
     }
 
     pub(super) fn end_cause(&self) -> Option<Error> {
@@ -126,7 +126,7 @@ impl Inlet {
         };
         let lease = |(arrival, group): (Arc<Arrival>, _)| {
             let number = state.unacked.lease(arrival.tag);
-            Lease { inlet: self.clone(), arrival, group, number }
+            Lease { channel: self.clone(), arrival, group, number }
         };
         let leases: Vec<_> = taken.into_iter().map(lease).collect();
         let next_due = state.groups.next_due();
@@ -143,9 +143,9 @@ impl Inlet {
 
     pub(super) fn demand<'a>(&'a self, request: &'a Receive) -> Demand<'a> {
         let mut state = self.state();
-        (state.demand, state.is_called_off) = (state.demand + request.max, false);
+        (state.demand, state.is_poll_cancelled) = (state.demand + request.max, false);
         self.wanted.notify_one();
-        Demand { inlet: self, request }
+        Demand { channel: self, request }
     }
 
     /// The server takes back all that is not acknowledged.
@@ -162,12 +162,12 @@ impl Inlet {
 
 impl Drop for Demand<'_> {
     fn drop(&mut self) {
-        let mut state = self.inlet.state();
+        let mut state = self.channel.state();
         state.demand -= self.request.max;
-        state.is_called_off = state.demand == 0 && self.request.stop.is_cancelled();
+        state.is_poll_cancelled = state.demand == 0 && self.request.stop.is_cancelled();
         // Another poll may have been left with nothing.
-        if state.is_called_off || state.demand > 0 {
-            self.inlet.wanted.notify_one();
+        if state.is_poll_cancelled || state.demand > 0 {
+            self.channel.wanted.notify_one();
         }
     }
 }

@@ -23,18 +23,18 @@ use crate::transport::Gate;
 pub(crate) const LOCK_SUFFIX: &str = ".cloudbridge-lock";
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(super) struct Feed {
+pub(super) struct PullChannel {
     link: Link,
     /// The name of the exclusive queue that we hold as a lock.
     lock: Option<String>,
     gate: Arc<Gate>,
     channel: Channel,
     queue: String,
-    tap: Option<Tap>,
+    consumer: Option<Consumer>,
     last_tag: u64,
 }
 
-struct Tap {
+struct Consumer {
     deliveries: lapin::Consumer,
     /// Those of earlier consumers have this tag or a lower one.
     after_tag: u64,
@@ -44,7 +44,7 @@ struct Tap {
     is_stopped: bool,
 }
 
-impl Feed {
+impl PullChannel {
     pub(super) async fn open(like: &Link, queue: &str) -> Result<Self> {
         let gate = Arc::new(Gate::default());
         let link = like.twin(Some(gate.clone()));
@@ -55,7 +55,7 @@ impl Feed {
             gate,
             channel,
             queue: queue.to_owned(),
-            tap: None,
+            consumer: None,
             last_tag: 0,
         })
     }
@@ -88,12 +88,12 @@ impl Feed {
     }
 
     pub(super) fn has_consumer(&self) -> bool {
-        self.tap.is_some()
+        self.consumer.is_some()
     }
 
     /// Whether nothing will come unless more is [asked for](Self::ask).
     pub(super) fn is_dry(&self) -> bool {
-        self.tap.as_ref().is_none_or(|tap| tap.credit == 0 && !tap.is_stopped)
+        self.consumer.as_ref().is_none_or(|consumer| consumer.credit == 0 && !consumer.is_stopped)
     }
 
     /// Only when it is dry. The new consumer starts first, so that others can always tell by the
@@ -106,24 +106,26 @@ impl Feed {
         let deliveries = started.await.map_err(translate)?;
         self.stop();
         let (after_tag, credit) = (self.last_tag, count.into());
-        self.tap = Some(Tap { deliveries, after_tag, credit, is_stopped: false });
+        self.consumer = Some(Consumer { deliveries, after_tag, credit, is_stopped: false });
         Ok(())
     }
 
     /// Cancels the consumer. The answer is not awaited, since it comes behind deliveries for which
     /// there may be no room yet. [`next`](Self::next) shows it, or the failure.
     pub(super) fn stop(&mut self) {
-        let Some(tap) = self.tap.as_mut().filter(|tap| !tap.is_stopped) else { return };
-        tap.is_stopped = true;
-        let (channel, tag) = (self.channel.clone(), tap.deliveries.tag());
+        let Some(consumer) = self.consumer.as_mut().filter(|consumer| !consumer.is_stopped) else {
+            return;
+        };
+        consumer.is_stopped = true;
+        let (channel, tag) = (self.channel.clone(), consumer.deliveries.tag());
         tokio::spawn(begin(async move { channel.basic_cancel(tag, Default::default()).await }));
     }
 
     /// `None` once a stopped consumer has nothing more, or if there is none.
     pub(super) async fn next(&mut self) -> Result<Option<Arrival>> {
-        let Some(tap) = &mut self.tap else { return Ok(None) };
-        let Some(delivery) = tap.deliveries.next().await else {
-            let was_stopped = self.tap.take().is_some_and(|tap| tap.is_stopped);
+        let Some(consumer) = &mut self.consumer else { return Ok(None) };
+        let Some(delivery) = consumer.deliveries.next().await else {
+            let was_stopped = self.consumer.take().is_some_and(|consumer| consumer.is_stopped);
             return match was_stopped && self.is_connected() {
                 true => Ok(None),
                 false => Err(unavailable("RabbitMQ cancelled the consumer")),
@@ -131,14 +133,15 @@ impl Feed {
         };
         let delivery = delivery.map_err(translate)?;
         self.gate.body_taken(delivery.data.len());
-        (tap.credit, self.last_tag) = (tap.credit.saturating_sub(1), delivery.delivery_tag);
+        (consumer.credit, self.last_tag) =
+            (consumer.credit.saturating_sub(1), delivery.delivery_tag);
         Ok(Some(Arrival::new(delivery)))
     }
 
     /// `tags` are sorted, and `oldest_held` is the lowest tag that stays unacknowledged.
     pub(super) async fn acknowledge(&mut self, tags: &[u64], oldest_held: u64) -> Result<()> {
-        if let Some(tap) = &mut self.tap {
-            tap.credit += tags.iter().filter(|tag| **tag > tap.after_tag).count();
+        if let Some(consumer) = &mut self.consumer {
+            consumer.credit += tags.iter().filter(|tag| **tag > consumer.after_tag).count();
         }
         let leading = tags.partition_point(|tag| *tag < oldest_held);
         acknowledge(&self.channel, tags, leading).await
@@ -185,7 +188,7 @@ impl Feed {
     }
 }
 
-impl Drop for Feed {
+impl Drop for PullChannel {
     fn drop(&mut self) {
         self.gate.lift();
     }

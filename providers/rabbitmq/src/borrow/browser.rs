@@ -10,8 +10,8 @@ use cloudbridge_core::{Error, ErrorKind, Result, clock, store};
 use tokio::time::{Instant, sleep, sleep_until};
 use uuid::Uuid;
 
-use super::feed::Feed;
-use super::way::{LIMIT_UNKNOWN, Situation, Way};
+use super::pull::PullChannel;
+use super::return_method::{LIMIT_UNKNOWN, ReturnMethod, Situation};
 use crate::declaration::Order;
 use crate::error::{channel_lost, only_ack_or_release};
 use crate::limit::{DeliveryLimit, MANY_RETURNS};
@@ -37,16 +37,16 @@ const PATIENCE: Duration = Duration::from_secs(3);
 /// What a receipt holds.
 struct Tag(u64);
 
-pub(crate) struct Loan {
+pub(crate) struct Browser {
     target: Arc<Target>,
     order: Order,
     limit: DeliveryLimit,
-    way: Way,
+    method: ReturnMethod,
     has_dead_letters: bool,
     /// Marks our copies.
     id: i64,
     /// `None` once it is closed.
-    feed: Option<Feed>,
+    channel: Option<PullChannel>,
     /// Not acknowledged, by delivery tag. One that waits to be requeued has no message.
     held: BTreeMap<u64, Option<Arrival>>,
     /// Our copies that have come round, as one with a priority does early. They are not shown.
@@ -65,31 +65,34 @@ pub(crate) struct Loan {
     is_prefetch_small: bool,
 }
 
-impl Loan {
+impl Browser {
     pub(crate) async fn open(
         target: Arc<Target>,
         situation: &Situation<'_>,
-        way: Way,
+        method: ReturnMethod,
     ) -> Result<Self> {
-        if way == Way::Copy && situation.purpose == Purpose::Look && situation.ready != Some(0) {
+        if method == ReturnMethod::Copy
+            && situation.purpose == Purpose::Look
+            && situation.ready != Some(0)
+        {
             let context = "a look at a quorum queue gives each message back by publishing a copy";
             target.server.check_publishing().await.map_err(|error| error.context(context))?;
         }
-        let mut feed = Feed::open(&target.server.consuming, &target.name).await?;
+        let mut channel = PullChannel::open(&target.server.consuming, &target.name).await?;
         // Another command could be turning the queue, or begin to.
         let may_be_turned = situation.has_dead_letters && situation.declared.order == Order::Kept;
-        if may_be_turned && way != Way::Requeue {
-            feed.lock().await?;
+        if may_be_turned && method != ReturnMethod::Requeue {
+            channel.lock().await?;
         }
         let counts = target.counts().await?;
         Ok(Self {
             target,
             order: situation.declared.order,
             limit: situation.limit,
-            way,
+            method,
             has_dead_letters: situation.has_dead_letters,
             id: Uuid::new_v4().as_u64_pair().1.cast_signed(),
-            feed: Some(feed),
+            channel: Some(channel),
             held: BTreeMap::new(),
             own_copies: Vec::new(),
             unseen: counts.map(|counts| counts.ready),
@@ -102,8 +105,8 @@ impl Loan {
         })
     }
 
-    fn feed(&mut self) -> Result<&mut Feed> {
-        self.feed.as_mut().ok_or_else(channel_lost)
+    fn channel(&mut self) -> Result<&mut PullChannel> {
+        self.channel.as_mut().ok_or_else(channel_lost)
     }
 
     fn is_ordered(&self) -> bool {
@@ -124,13 +127,15 @@ impl Loan {
     async fn take(&mut self, request: &Receive, may_ask: bool) -> Result<Vec<u64>> {
         let (mut until, mut tags, mut bytes) = (clock::after(request.wait), Vec::new(), 0);
         while tags.len() < request.max && (tags.is_empty() || bytes < request.max_bytes) {
-            if self.feed()?.is_dry() && !(tags.is_empty() && may_ask && self.ask(request).await?) {
+            if self.channel()?.is_dry()
+                && !(tags.is_empty() && may_ask && self.ask(request).await?)
+            {
                 break;
             }
             let next = tokio::select! {
                 biased;
                 () = request.stop.cancelled() => break,
-                next = self.feed()?.next() => next?,
+                next = self.channel()?.next() => next?,
                 () = sleep_until(until) => break,
             };
             let Some(arrival) = next else { continue };
@@ -142,13 +147,14 @@ impl Loan {
             }
             if let Err(error) = self.order.admit(&arrival) {
                 // Closing then leaves it in its place.
-                self.way = Way::Window(1);
+                self.method = ReturnMethod::Window(1);
                 self.hold(arrival);
                 return Err(error);
             }
             self.unseen = self.unseen.map(|unseen| unseen.saturating_sub(1));
             // Stopping a consumer early would send what is on its way back to the queue, counted.
-            let is_more_due = self.way.sends_back() && self.unseen.is_some_and(|count| count > 0);
+            let is_more_due =
+                self.method.sends_back() && self.unseen.is_some_and(|count| count > 0);
             until = Instant::now() + if is_more_due { LONG_LINGER } else { LINGER };
             bytes += arrival.size();
             tags.push(arrival.tag);
@@ -159,16 +165,16 @@ impl Loan {
 
     /// False if there is nothing more to ask for.
     async fn ask(&mut self, request: &Receive) -> Result<bool> {
-        let (has_consumer, is_ordered) = (self.feed()?.has_consumer(), self.is_ordered());
-        let count = match self.way {
-            Way::Window(_) if has_consumer => return Ok(false),
-            Way::Window(prefetch) => prefetch,
+        let (has_consumer, is_ordered) = (self.channel()?.has_consumer(), self.is_ordered());
+        let count = match self.method {
+            ReturnMethod::Window(_) if has_consumer => return Ok(false),
+            ReturnMethod::Window(prefetch) => prefetch,
             // A second consumer of an ordered queue would only stand by.
             _ if has_consumer && is_ordered => {
-                self.feed()?.stop();
+                self.channel()?.stop();
                 return Ok(true);
             }
-            Way::Requeue | Way::RequeueBehind | Way::Copy => {
+            ReturnMethod::Requeue | ReturnMethod::RequeueBehind | ReturnMethod::Copy => {
                 let wanted = request.max.min(MAX_BATCH).min(self.left());
                 if wanted == 0 {
                     return Ok(false);
@@ -182,7 +188,7 @@ impl Loan {
                 self.last_asked as u16
             }
         };
-        self.feed()?.ask(count).await.map(|()| true)
+        self.channel()?.ask(count).await.map(|()| true)
     }
 
     /// How many can be asked for before our own copies come.
@@ -191,7 +197,7 @@ impl Loan {
         let copied_bytes: usize = self.own_copies.iter().map(Arrival::size).sum();
         match self.unseen {
             _ if self.own_copies.len() >= most_copies || copied_bytes > BATCH_BYTES => 0,
-            Some(unseen) if self.way.sends_back() && (unseen > 0 || self.has_copied) => {
+            Some(unseen) if self.method.sends_back() && (unseen > 0 || self.has_copied) => {
                 unseen.try_into().unwrap_or(usize::MAX)
             }
             _ => usize::MAX,
@@ -208,7 +214,7 @@ impl Loan {
     }
 
     pub(super) async fn settle(&mut self, batch: Vec<Settlement>) -> Vec<Result<()>> {
-        let is_connected = self.feed.as_ref().is_some_and(Feed::is_connected);
+        let is_connected = self.channel.as_ref().is_some_and(PullChannel::is_connected);
         let (mut acks, mut releases) = (Vec::new(), Vec::new());
         let mut sort = |Settlement { receipt, action, .. }: &Settlement| {
             let Tag(tag) = *store::lease_in(receipt)?;
@@ -235,7 +241,8 @@ impl Loan {
     pub(super) async fn pass_over(&mut self, receipts: &[Receipt]) -> Result<()> {
         let tags: Vec<_> = receipts.iter().filter_map(Receipt::get).map(|Tag(tag)| *tag).collect();
         let was_returned = |tag: &u64| self.arrival(*tag).is_some_and(|it| it.returns > 0);
-        let may_reach_limit = self.way != Way::Copy && self.limit != DeliveryLimit::None;
+        let may_reach_limit =
+            self.method != ReturnMethod::Copy && self.limit != DeliveryLimit::None;
         if may_reach_limit && tags.iter().any(was_returned) {
             return Err(Error::new(ErrorKind::Unsupported, LIMIT_UNKNOWN));
         }
@@ -251,26 +258,29 @@ impl Loan {
         self.target.held.fetch_sub(tags.len() as u64, Relaxed);
         // Each acknowledgement lets the server send another message.
         // But on a classic queue, only a consumer shows others that messages are held.
-        if self.way.sends_back() || self.is_prefetch_small && self.held.is_empty() {
-            self.feed()?.stop();
+        if self.method.sends_back() || self.is_prefetch_small && self.held.is_empty() {
+            self.channel()?.stop();
         }
         tags.sort_unstable();
         let held =
             self.held.keys().next().into_iter().chain(self.own_copies.first().map(|it| &it.tag));
         let oldest_held = held.min().copied().unwrap_or(u64::MAX);
-        self.feed()?.acknowledge(&tags, oldest_held).await
+        self.channel()?.acknowledge(&tags, oldest_held).await
     }
 
     async fn give_back(&mut self, mut tags: Vec<u64>) -> Result<()> {
         tags.retain(|tag| self.arrival(*tag).is_some());
-        if self.way != Way::Copy {
+        if self.method != ReturnMethod::Copy {
             self.held.extend(tags.into_iter().map(|tag| (tag, None)));
             return Ok(());
         }
         tags.sort_unstable();
         for tags in tags.chunks(COPIES_AT_ONCE) {
             // The originals are back in the queue if the channel is lost.
-            Some(self.feed()?).filter(|feed| feed.is_connected()).ok_or_else(channel_lost)?.stop();
+            Some(self.channel()?)
+                .filter(|channel| channel.is_connected())
+                .ok_or_else(channel_lost)?
+                .stop();
             self.has_copied = true;
             let copies = tags.iter().filter_map(|tag| Some(self.arrival(*tag)?.copy_for(self.id)));
             let stored = self.target.store_copies(copies.collect()).await;
@@ -288,10 +298,10 @@ impl Loan {
     }
 
     pub(super) async fn close(&mut self) -> Result<()> {
-        if self.feed.is_none() {
+        if self.channel.is_none() {
             return Ok(());
         }
-        let sends_back = self.way.sends_back();
+        let sends_back = self.method.sends_back();
         let mut result = if sends_back { self.give_back_the_rest().await } else { Ok(()) };
         // A quorum queue counts a cancelled consumer until it has written the end of all its
         // deliveries, and closing before that could lose some of them.
@@ -299,8 +309,8 @@ impl Loan {
         if ends_before_close {
             result = self.until_uncounted().await;
         }
-        let is_window = matches!(self.way, Way::Window(_)) && self.is_ordered();
-        let closed = self.feed.take().ok_or_else(channel_lost)?.close(is_window).await;
+        let is_window = matches!(self.method, ReturnMethod::Window(_)) && self.is_ordered();
+        let closed = self.channel.take().ok_or_else(channel_lost)?.close(is_window).await;
         self.target.held.fetch_sub(std::mem::take(&mut self.held).len() as u64, Relaxed);
         result.and(closed)?;
         // The rest of the prefetch has just been counted against once more.
@@ -334,7 +344,7 @@ impl Loan {
     /// ordered one needs that. Other dead letters get it where it is quick, so that the next command
     /// starts with the letters that this one has shown.
     async fn give_back_the_rest(&mut self) -> Result<()> {
-        self.feed()?.stop();
+        self.channel()?.stop();
         let is_short =
             self.has_dead_letters && self.unseen.is_some_and(|count| count <= SHORT_TURN);
         let deadline = Instant::now() + SHORT_TURN_TIME;
@@ -350,12 +360,12 @@ impl Loan {
                 break;
             }
         }
-        if self.way == Way::RequeueBehind {
-            let feed = self.feed.as_mut().ok_or_else(channel_lost)?;
+        if self.method == ReturnMethod::RequeueBehind {
+            let channel = self.channel.as_mut().ok_or_else(channel_lost)?;
             // A consumer would only get them again.
-            feed.stop();
-            while feed.next().await?.is_some() {}
-            return feed.requeue(self.held.keys().copied()).await;
+            channel.stop();
+            while channel.next().await?.is_some() {}
+            return channel.requeue(self.held.keys().copied()).await;
         }
         // Requeued, they are in their places. As new messages they can afford that once.
         if self.is_ordered() && self.limit != DeliveryLimit::At(0) {

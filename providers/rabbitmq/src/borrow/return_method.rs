@@ -8,7 +8,7 @@ use crate::declaration::{Declared, Order};
 use crate::limit::DeliveryLimit;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Way {
+pub(crate) enum ReturnMethod {
     /// All stay unacknowledged, without their bodies, and are requeued at the end. This leaves no
     /// duplicate even if the process is killed.
     Requeue,
@@ -22,7 +22,7 @@ pub(crate) enum Way {
     Copy,
 }
 
-impl Way {
+impl ReturnMethod {
     /// Whether messages go to the end of a quorum queue, and not back to their places.
     pub(super) fn sends_back(self) -> bool {
         matches!(self, Self::Copy | Self::RequeueBehind)
@@ -40,7 +40,7 @@ pub(crate) struct Situation<'a> {
 
 impl Situation<'_> {
     /// `None` if only a listener's consumer is safe, which rescues what reaches the limit.
-    pub(crate) fn way(&self) -> Result<Option<Way>> {
+    pub(crate) fn method(&self) -> Result<Option<ReturnMethod>> {
         let Self { declared, limit, ready, ordered_prefetch, .. } = *self;
         let refuse = |problem| Err(Error::new(ErrorKind::Unsupported, problem));
         if declared.is_auto_delete {
@@ -49,18 +49,18 @@ impl Situation<'_> {
             );
         }
         let (is_classic, window) =
-            (declared.kind == Some(QueueType::Classic), Way::Window(ordered_prefetch));
+            (declared.kind == Some(QueueType::Classic), ReturnMethod::Window(ordered_prefetch));
         let is_unlimited = limit == DeliveryLimit::None;
         let fits_window = ready.is_some_and(|ready| ready <= ordered_prefetch.into());
         Ok(Some(match (declared.order == Order::Kept, self.has_dead_letters) {
-            (false, _) | (true, true) if is_classic => Way::Requeue,
-            (false, true) if is_unlimited => Way::RequeueBehind,
+            (false, _) | (true, true) if is_classic => ReturnMethod::Requeue,
+            (false, true) if is_unlimited => ReturnMethod::RequeueBehind,
             (true, true) if is_unlimited && fits_window => window,
             // Where there are listeners, the server's count would also be taken for attempts.
-            (false, _) | (true, true) => Way::Copy,
+            (false, _) | (true, true) => ReturnMethod::Copy,
             (true, false) => match (limit, self.purpose) {
                 (DeliveryLimit::None, _) => window,
-                (DeliveryLimit::At(0), Purpose::Transfer) => Way::Copy,
+                (DeliveryLimit::At(0), Purpose::Transfer) => ReturnMethod::Copy,
                 (DeliveryLimit::At(_), Purpose::Transfer) => return Ok(None),
                 (DeliveryLimit::Unknown, Purpose::Transfer) => window,
                 (DeliveryLimit::Unknown, _) if ready == Some(0) => window,
