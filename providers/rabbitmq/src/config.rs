@@ -1,7 +1,8 @@
 use std::num::{NonZeroU16, NonZeroU64, NonZeroUsize};
+use std::time::Duration;
 
 use cloudbridge_core::setting::{Secret, Text, has_stray_at};
-use cloudbridge_core::{Error, ErrorKind, Result};
+use cloudbridge_core::{Error, ErrorKind, Result, clock};
 use lapin::uri::{AMQPScheme, AMQPUri};
 use serde::{Deserialize, Serialize};
 
@@ -58,6 +59,10 @@ impl Default for RabbitMqConfig {
 }
 
 impl RabbitMqConfig {
+    pub(crate) fn consumer_timeout(&self) -> Duration {
+        Duration::from_millis(self.consumer_timeout_ms.get()).min(clock::FOREVER)
+    }
+
     /// The URL with the other keys worked in, or `None` if there is none.
     pub(crate) fn uri(&self) -> Result<Option<AMQPUri>> {
         let Some(url) = self.url.get() else { return Ok(None) };

@@ -5,7 +5,7 @@ use std::time::Duration;
 use cloudbridge_core::queue::{
     Outgoing, Purpose, Queue, QueueStats, SubscribeOptions, Subscription,
 };
-use cloudbridge_core::{Capabilities, Result, Support, async_trait, clock};
+use cloudbridge_core::{AttemptStorage, Capabilities, Result, Support, async_trait, clock};
 
 use crate::borrow::{Borrower, Browser, Situation};
 use crate::consume::{MAX_WINDOW, PushSubscription};
@@ -131,6 +131,7 @@ fn capabilities(target: &Target, declared: &Declared) -> Capabilities {
     } else {
         // A message that is given back is a new one to the server, so it never nears a limit there.
         it.counts_deliveries = true;
+        it.attempts = AttemptStorage::Copy;
         it.has_babelqueue_peers = true;
         if target.ladder.is_some() {
             it.delay = Support::Native;
@@ -152,6 +153,6 @@ fn capabilities(target: &Target, declared: &Declared) -> Capabilities {
     limits.max_receive_wait = Duration::from_secs(60 * 60);
     limits.quiet_time = Duration::from_millis(500);
     limits.max_lease = clock::FOREVER;
-    limits.max_hold = Some(Duration::from_millis(config.consumer_timeout_ms.get()));
+    limits.max_hold = Some(config.consumer_timeout());
     it
 }

@@ -1,7 +1,7 @@
 //! Turns the server's pushes into the engine's polls.
 //!
-//! A [`PushSubscription`] has one [`ConsumerChannel`] at a time: a channel, and all that was delivered on it. A pump
-//! task fills the channel's buffer, polls take from it, and the deliveries end with the channel.
+//! A [`PushSubscription`] has one [`ConsumerChannel`] at a time. A pump task fills that channel's
+//! buffer, polls take from it, and its deliveries end with it.
 
 mod buffer;
 mod channel;
@@ -24,6 +24,7 @@ use self::pump::Pump;
 pub(crate) use self::window::MAX_WINDOW;
 use crate::config::QueueType;
 use crate::declaration::{Declared, Order};
+use crate::error::translate;
 use crate::limit::DeliveryLimit;
 use crate::link::Link;
 use crate::lock;
@@ -84,10 +85,11 @@ impl PushSubscription {
             _ => {}
         }
         let info = self.queue_info(current.is_none()).await?;
-        let amqp = self.own_link.get().unwrap_or(shared).new_channel().await?;
+        let connection = self.own_link.get().unwrap_or(shared).connection().await?;
+        let amqp = connection.create_channel().await.map_err(translate)?;
         let channel = Arc::new(ConsumerChannel::new(self.target.clone(), amqp, info));
         *lock(&self.latest) = Arc::downgrade(&channel);
-        tokio::spawn(Pump::new(channel.clone()).run(self.closing.clone()));
+        tokio::spawn(Pump::new(channel.clone()).run(connection, self.closing.clone()));
         Ok(current.insert(channel).clone())
     }
 }

@@ -1,13 +1,15 @@
 //! The task that starts and stops the server's consumers, and buffers what they push.
 
 use std::collections::HashSet;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cloudbridge_core::{CancellationToken, Result};
+use cloudbridge_core::{CancellationToken, Error, Result};
 use futures_util::{FutureExt, StreamExt};
 use lapin::message::Delivery;
 use lapin::protocol::constants::REPLY_SUCCESS;
+use lapin::{Channel, Connection, Event};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::channel::ConsumerChannel;
@@ -17,7 +19,7 @@ use crate::ack::{NEVER_KEPT_BACK, flush_ordered};
 use crate::error::{translate, unavailable};
 use crate::message::Arrival;
 
-/// How soon a hoard is noticed, or the end of a channel that has no consumer.
+/// How soon a hoard is noticed, or a channel that has ended without an error.
 const TICK: Duration = Duration::from_millis(250);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a consumer must be silent before it is cancelled, and how long it can put that off.
@@ -47,8 +49,14 @@ impl Pump {
         Self { channel, consumer: None, recounts_left: MAX_RECOUNTS, watchdog: Watchdog::new() }
     }
 
-    pub(super) async fn run(mut self, closing: CancellationToken) {
-        let outcome = self.pump(&closing).await;
+    pub(super) async fn run(mut self, connection: Arc<Connection>, closing: CancellationToken) {
+        let amqp = self.channel.amqp.clone();
+        // The pump may be waiting for something else, and no handler should start meanwhile.
+        let outcome = tokio::select! {
+            biased;
+            error = failure_of(&connection, &amqp) => Err(error),
+            outcome = self.pump(&closing) => outcome,
+        };
         let (channel, queue) = (&self.channel, &self.channel.target.name);
         if let Err(error) = outcome {
             if channel.state().demand == 0 && !closing.is_cancelled() {
@@ -308,8 +316,7 @@ impl Pump {
     /// The server's `consumer_timeout` runs from the prefetch, and would cut running handlers off.
     /// Before it does, the channel is closed with nothing leased, and the next poll opens another.
     fn is_ready_to_renew(&self) -> bool {
-        let limit =
-            Duration::from_millis(self.channel.target.server.config.consumer_timeout_ms.get());
+        let limit = self.channel.target.server.config.consumer_timeout();
         let mut state = self.channel.state();
         state.is_renewing |= state.unacked.longest_wait() > limit.mul_f64(0.9);
         state.is_renewing && state.unacked.len() == state.groups.waiting()
@@ -320,6 +327,20 @@ impl Drop for Pump {
     fn drop(&mut self) {
         self.channel.end(unavailable("the consumer was closed"));
     }
+}
+
+/// Waits until the channel or its connection has failed.
+async fn failure_of(connection: &Connection, channel: &Channel) -> Error {
+    let mut events = pin!(connection.events_listener());
+    while let Some(event) = events.next().await {
+        // The errors of other channels come here too.
+        if let Event::Error(error) = event
+            && !(connection.status().connected() && channel.status().connected())
+        {
+            return translate(error);
+        }
+    }
+    std::future::pending().await
 }
 
 async fn next(consumer: &mut Option<Consumer>) -> (Option<lapin::Result<Delivery>>, u64) {

@@ -1,32 +1,33 @@
 //! Ends deliveries.
 //!
 //! On an ordered queue, a message that is given back stays in this process, in its place. On any
-//! other it is published again with its count and then acknowledged: AMQP's own requeue has no
+//! other it is published again with its counts and then acknowledged: AMQP's own requeue has no
 //! delay, keeps no count on a classic queue, and on a quorum queue leads to the message's loss.
-//! Only a message whose copy cannot be stored, as in a memory alarm, is requeued.
+//!
+//! Where a copy cannot be stored, as in a memory alarm, the message is requeued. That would lose new
+//! attempts, so a message that has any stays here, and a later poll gets it with them.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use cloudbridge_core::queue::{Action, Settlement};
 use cloudbridge_core::{Error, ErrorKind, Result, clock, store};
 use futures_util::future::{join, join_all};
 use lapin::options::BasicRejectOptions;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep_until};
 
 use super::channel::{ConsumerChannel, Lease};
 use crate::ack::acknowledge;
 use crate::error::{channel_lost, only_ack_or_release};
-use crate::message::Arrival;
-use crate::publish::{Publication, begin};
+use crate::message::{Arrival, Release};
+use crate::publish::begin;
 
-/// A delivery's tag, and the message that takes its place.
-type Copy = (u64, Publication);
+/// A delivery that a copy is to replace.
+type Copy = (Arc<Arrival>, Release);
 
 pub(super) async fn settle(batch: Vec<Settlement>) -> Vec<Result<()>> {
     let mut results = vec![Ok(()); batch.len()];
     let (mut channel, mut acks, mut copies) = (None, Vec::new(), Vec::new());
-    for (at, Settlement { receipt, action, .. }) in batch.iter().enumerate() {
+    for (at, Settlement { receipt, action, attempts, .. }) in batch.iter().enumerate() {
         let claimed =
             store::lease_in::<Lease>(receipt).and_then(|it| claim(it, action).map(|()| it));
         let lease = match claimed {
@@ -48,7 +49,8 @@ pub(super) async fn settle(batch: Vec<Settlement>) -> Vec<Result<()>> {
         match action {
             Action::Ack => acks.push((at, lease.arrival.tag)),
             Action::Release { after, counts } if lease.group.is_none() => {
-                copies.push((at, (lease.arrival.tag, lease.arrival.copy(*after, *counts))));
+                let release = Release { delay: *after, counts: *counts, attempts: *attempts };
+                copies.push((at, (lease.arrival.clone(), release)));
             }
             _ => {}
         }
@@ -71,13 +73,13 @@ pub(super) async fn settle(batch: Vec<Settlement>) -> Vec<Result<()>> {
             Err(error) if error.kind() == ErrorKind::LeaseLost => results[at] = Err(error),
             // The delivery is over either way, so it is no error that invites another try.
             Err(error) => {
-                let problem = "its copy was not stored, so it is requeued";
+                let problem = "its copy was not stored, so the original comes again";
                 results[at] = Err(Error::new(ErrorKind::Other, problem).with_source(error));
             }
         }
     }
     if let Some(error) = throttled {
-        tracing::warn!(queue = channel.target.name, "messages are requeued, not copied: {error:#}");
+        tracing::warn!(queue = channel.target.name, "messages go back uncopied: {error:#}");
     }
     results
 }
@@ -130,7 +132,7 @@ impl ConsumerChannel {
 
     /// Gives back messages that the engine does not have. False if some had to be requeued instead.
     pub(super) async fn give_back_now(self: &Arc<Self>, arrivals: Vec<Arc<Arrival>>) -> bool {
-        let copy = |arrival: Arc<Arrival>| (arrival.tag, arrival.copy(Duration::ZERO, false));
+        let copy = |arrival| (arrival, Release::default());
         let results = self.replace(arrivals.into_iter().map(copy).collect()).await;
         let Some(error) = results.into_iter().find_map(Result::err) else { return true };
         tracing::warn!(queue = self.target.name, "prefetched messages go back uncopied: {error:#}");
@@ -148,28 +150,35 @@ impl ConsumerChannel {
     }
 
     async fn copy_and_acknowledge(self: Arc<Self>, copies: Vec<Copy>) -> Vec<Result<()>> {
-        let originals: Vec<_> = copies.iter().map(|(tag, copy)| (*tag, copy.delay)).collect();
-        let stored =
-            self.target.store_copies(copies.into_iter().map(|(_, copy)| copy).collect()).await;
+        let publications = copies.iter().map(|(arrival, release)| arrival.copy(*release));
+        let stored = self.target.store_copies(publications.collect()).await;
 
         let (mut tags, mut requeues) = (Vec::new(), Vec::new());
-        for ((tag, delay), stored) in originals.into_iter().zip(&stored) {
+        for ((arrival, release), stored) in copies.into_iter().zip(&stored) {
             match stored {
-                Ok(()) => tags.push(tag),
-                Err(_) if delay.is_zero() => requeues.push(self.requeue(tag)),
-                Err(_) => drop(tokio::spawn(self.clone().requeue_after(tag, delay))),
+                Ok(()) => tags.push(arrival.tag),
+                Err(_) if release.delay.is_zero() && release.attempts.is_none() => {
+                    requeues.push(self.requeue(arrival.tag));
+                }
+                Err(_) => drop(tokio::spawn(self.clone().hold_uncopied(arrival, release))),
             }
         }
         let (acked, _) = join(self.acknowledge(tags), join_all(requeues)).await;
         stored.into_iter().map(|stored| stored.and(acked.clone())).collect()
     }
 
-    async fn requeue_after(self: Arc<Self>, tag: u64, delay: Duration) {
-        let longest =
-            Duration::from_millis(self.target.server.config.consumer_timeout_ms.get() / 2);
-        if self.ended.run_until_cancelled(sleep(delay.min(longest))).await.is_some() {
-            self.requeue(tag).await;
+    /// Waits out the delay here, but not so long that the server's timeout could end the channel.
+    async fn hold_uncopied(self: Arc<Self>, arrival: Arc<Arrival>, release: Release) {
+        let due = clock::after(release.delay);
+        let latest = arrival.arrived_at + self.target.server.config.consumer_timeout() / 2;
+        if self.ended.run_until_cancelled(sleep_until(due.min(latest))).await.is_none() {
+            return;
         }
+        if release.attempts.is_none() || due > latest {
+            return self.requeue(arrival.tag).await;
+        }
+        self.state().buffer.push(Arc::new(arrival.as_if_copied(release)), Instant::now());
+        self.arrived.notify_waiters();
     }
 
     async fn requeue(&self, tag: u64) {

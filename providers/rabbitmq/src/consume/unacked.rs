@@ -5,8 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use tokio::time::Instant;
-
 use crate::message::Arrival;
 
 pub(super) struct Unacked {
@@ -24,7 +22,6 @@ struct Entry {
     arrival: Arc<Arrival>,
     /// The number of the window through which it came.
     window: u64,
-    arrived: Instant,
     /// `None` while it is buffered or being settled.
     lease: Option<u64>,
 }
@@ -36,7 +33,7 @@ impl Unacked {
 
     pub(super) fn insert(&mut self, arrival: Arc<Arrival>, window: u64) {
         let tag = arrival.tag;
-        self.entries.insert(tag, Entry { arrival, window, arrived: Instant::now(), lease: None });
+        self.entries.insert(tag, Entry { arrival, window, lease: None });
         (self.seen, self.highest) = (self.seen + 1, self.highest.max(tag));
         self.total.fetch_add(1, Ordering::Relaxed);
     }
@@ -56,7 +53,10 @@ impl Unacked {
     }
 
     pub(super) fn longest_wait(&self) -> Duration {
-        self.entries.values().next().map_or(Duration::ZERO, |oldest| oldest.arrived.elapsed())
+        self.entries
+            .values()
+            .next()
+            .map_or(Duration::ZERO, |oldest| oldest.arrival.arrived_at.elapsed())
     }
 
     /// Returns the lease's number. A message of a group can be leased more than once.

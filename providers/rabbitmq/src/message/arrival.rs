@@ -2,16 +2,17 @@
 
 use std::time::{Duration, SystemTime};
 
-use cloudbridge_core::queue::Stored;
+use cloudbridge_core::queue::{Attempts, Stored};
 use cloudbridge_core::{Bytes, Message, clock};
 use lapin::BasicProperties;
 use lapin::message::Delivery;
 use lapin::types::{AMQPValue, ShortString};
+use tokio::time::Instant;
 
 use super::{
     DEATHS, DELIVERIES, GROUP, KEPT_ID, LOOKS, OPAQUE, PERSISTENT, PROPERTIES, RESERVED, RETURNS,
-    SENT_AT, TYPES, Table, USUAL_FRAME_BYTES, babelqueue, ensure_id, header, header_bytes,
-    header_room, spill, tells_of_death, types, value,
+    RUNS, SENT_AT, TYPES, Table, USUAL_FRAME_BYTES, attempts, babelqueue, ensure_id, header,
+    header_bytes, header_room, spill, tells_of_death, types, value,
 };
 use crate::delay;
 use crate::publish::Publication;
@@ -19,8 +20,18 @@ use crate::publish::Publication;
 /// How many looks can run at once and each still know its own copies.
 const MAX_LOOKS: usize = 4;
 
+/// How a message is given back. The default changes nothing about it.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Release {
+    pub(crate) delay: Duration,
+    /// Whether this delivery counts.
+    pub(crate) counts: bool,
+    pub(crate) attempts: Option<Attempts>,
+}
+
 pub(crate) struct Arrival {
     pub(crate) tag: u64,
+    pub(crate) arrived_at: Instant,
     /// It went back to a queue that does not say how often.
     pub(crate) has_unknown_returns: bool,
     /// How often it went back to its queue, as far as is known.
@@ -46,7 +57,8 @@ impl Arrival {
             None => header(&properties, SENT_AT).is_none() && properties.message_id().is_some(),
         };
         ensure_id(&mut properties);
-        Self { tag, has_unknown_returns, returns, has_foreign_id, body, properties }
+        let arrived_at = Instant::now();
+        Self { tag, arrived_at, has_unknown_returns, returns, has_foreign_id, body, properties }
     }
 
     pub(crate) fn size(&self) -> usize {
@@ -61,6 +73,10 @@ impl Arrival {
     pub(crate) fn deliveries(&self) -> u32 {
         let earlier = header(&self.properties, DELIVERIES).and_then(value::number).unwrap_or(0);
         u32::try_from(earlier).unwrap_or(u32::MAX).saturating_add(self.returns).saturating_add(1)
+    }
+
+    fn attempts(&self) -> Attempts {
+        attempts::read(&self.properties, &self.body)
     }
 
     fn sent_at(&self) -> Option<SystemTime> {
@@ -97,13 +113,21 @@ impl Arrival {
         let id = self.properties.message_id().as_ref().map(ShortString::to_string);
         let mut stored = Stored::new(id.unwrap_or_default(), message);
         stored.deliveries = group.is_none().then(|| self.deliveries());
+        stored.attempts = group.is_none().then(|| self.attempts());
         stored.sent_at = self.sent_at();
         stored
     }
 
-    /// What takes its place when it is given back. `counts` is whether this delivery does.
-    pub(crate) fn copy(&self, delay: Duration, counts: bool) -> Publication {
-        self.copy_with(delay, counts, Table::new())
+    /// What takes its place when it is given back.
+    pub(crate) fn copy(&self, release: Release) -> Publication {
+        self.copy_with(release, Table::new())
+    }
+
+    /// The same delivery, as its copy would have arrived.
+    pub(crate) fn as_if_copied(&self, release: Release) -> Self {
+        let Publication { body, properties, .. } =
+            self.copy(Release { delay: Duration::ZERO, ..release });
+        Self { body, properties, returns: 0, has_unknown_returns: false, ..*self }
     }
 
     /// A copy that `look` will know again.
@@ -111,7 +135,7 @@ impl Arrival {
         let earlier = self.looks().iter().take(MAX_LOOKS - 1).cloned();
         let looks: Vec<_> = std::iter::once(AMQPValue::LongLongInt(look)).chain(earlier).collect();
         let mark = Table::from([(LOOKS.into(), AMQPValue::FieldArray(looks.into()))]);
-        self.copy_with(Duration::ZERO, false, mark)
+        self.copy_with(Release::default(), mark)
     }
 
     pub(crate) fn is_copy_for(&self, look: i64) -> bool {
@@ -124,8 +148,8 @@ impl Arrival {
             .map_or(&[], |it| it.as_slice())
     }
 
-    fn copy_with(&self, delay: Duration, counts: bool, marks: Table) -> Publication {
-        let old = &self.properties;
+    fn copy_with(&self, release: Release, marks: Table) -> Publication {
+        let (old, Release { delay, counts, attempts }) = (&self.properties, release);
         let mut table = old.headers().as_ref().map(|it| it.inner().clone()).unwrap_or_default();
         table.retain(|name, _| {
             let name = name.as_str();
@@ -143,10 +167,20 @@ impl Arrival {
         if !self.has_foreign_id && !table.contains_key(SENT_AT) {
             table.insert(KEPT_ID.into(), false.into());
         }
-        let deliveries = self.deliveries() - u32::from(!counts);
+        // The engine takes deliveries beyond the failures for crashes. When it stores attempts, it
+        // has accounted for those so far.
+        let deliveries = attempts.map_or(self.deliveries() - u32::from(!counts), |it| it.failures);
         table.insert(DELIVERIES.into(), AMQPValue::LongLongInt(deliveries.into()));
-        let retried = counts.then(|| babelqueue::retry(old, &self.body, deliveries, &mut table));
-        let body = retried.flatten().unwrap_or_else(|| self.body.clone());
+        let runs = attempts::to_header(attempts.unwrap_or_else(|| self.attempts()), old);
+        table.extend(runs.map(|runs| (RUNS.into(), runs)));
+        let failures = match attempts {
+            Some(attempts) => Some(attempts.failures),
+            None if counts => babelqueue::failures(old, &self.body).map(|n| n.saturating_add(1)),
+            None => None,
+        };
+        let raised =
+            failures.and_then(|n| babelqueue::with_failures(old, &self.body, n, &mut table));
+        let body = raised.unwrap_or_else(|| self.body.clone());
 
         // Not the user id, which only its owner may send, nor an expiry that would cut a delay short.
         let mut new = BasicProperties::default().with_delivery_mode(PERSISTENT);

@@ -75,16 +75,22 @@ pub(super) fn restore(headers: &mut Headers, properties: &BasicProperties) -> bo
     true
 }
 
-/// An envelope's body after a failed attempt, for the other SDKs, which read the count there. No
-/// other byte changes.
-pub(super) fn retry(
+/// The count in an envelope's body. `None` for other messages.
+pub(super) fn failures(properties: &BasicProperties, body: &[u8]) -> Option<u32> {
+    let (count, _) = is_bound(properties).then(|| attempts_in(body))??;
+    Some(count.max(0).try_into().unwrap_or(u32::MAX))
+}
+
+/// An envelope's body with its count raised to `failures`, for the other SDKs, which read it there.
+/// No other byte changes. `None` if there is nothing to raise.
+pub(super) fn with_failures(
     properties: &BasicProperties,
     body: &[u8],
-    deliveries: u32,
+    failures: u32,
     table: &mut Table,
 ) -> Option<Bytes> {
     let (before, place) = is_bound(properties).then(|| attempts_in(body))??;
-    let attempts = before.saturating_add(1).max(deliveries.into());
+    let attempts = Some(i64::from(failures)).filter(|attempts| *attempts > before.max(0))?;
     let digits = attempts.to_string();
     let body = [body.get(..place.start)?, digits.as_bytes(), body.get(place.end..)?].concat();
     table.insert(ATTEMPTS.into(), integer(attempts));

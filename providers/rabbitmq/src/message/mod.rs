@@ -1,6 +1,7 @@
 //! Messages to and from AMQP's properties and header table.
 
 mod arrival;
+mod attempts;
 mod babelqueue;
 mod spill;
 mod types;
@@ -14,7 +15,8 @@ use lapin::BasicProperties;
 use lapin::types::{AMQPValue, ShortString};
 use uuid::Uuid;
 
-pub(crate) use self::arrival::Arrival;
+pub(crate) use self::arrival::{Arrival, Release};
+use self::attempts::RUNS;
 use self::spill::SPILLED;
 pub(crate) use self::spill::fit;
 pub(crate) use self::types::TYPES;
@@ -41,10 +43,11 @@ const DEATHS: &str = "x-cloudbridge-v1-deaths";
 /// How often a quorum queue has had the message back.
 const RETURNS: &str = "x-delivery-count";
 /// Never shown. The server routes by the last two.
-const RESERVED: [&str; 12] = [
+const RESERVED: [&str; 13] = [
     GROUP,
     SENT_AT,
     DELIVERIES,
+    RUNS,
     KEPT_ID,
     LOOKS,
     DEATHS,

@@ -1,4 +1,5 @@
 mod access;
+mod attempts;
 mod babelqueue_sdk;
 mod babelqueue_suite;
 mod delays;
@@ -173,11 +174,12 @@ pub(super) async fn conforms(builder: CloudBuilder) {
     let skipped: Vec<_> = report.skipped().filter(|case| !case.starts_with("kv/")).collect();
     let lacking = [
         "admin/peek_shows_without_delivering",
+        "attempts/a_peek_shows_them",
+        "attempts/an_extension_stores_them",
         "delivery/a_repeated_id_is_dropped",
         "groups/an_expired_head_comes_first_again",
         "leases/a_lease_hides_until_its_deadline",
         "leases/a_message_can_be_picked",
-        "leases/a_message_can_be_replaced",
         "leases/an_extension_moves_the_deadline",
     ];
     assert_eq!(skipped, lacking);
