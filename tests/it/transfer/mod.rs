@@ -153,12 +153,14 @@ async fn a_filter_takes_just_its_messages_at_its_rate_on_any_broker() {
 async fn a_message_deep_in_a_group_is_found_or_said_to_be_out_of_reach() {
     for (broker, moved) in [(Broker::Full, 1), (Broker::Narrow, 0)] {
         let (cloud, warnings) = (faulty(broker).await, Warnings::record());
-        send(&cloud, "q.fifo", numbers(1500).into_iter().map(|n| Message::from(n).with_group("g")))
-            .await;
-        let one = cloud.queue("q.fifo").discard().only(|it| it.message.body() == "1400");
+        cloud.queue("q.fifo").create().await.unwrap();
+        let letters = cloud.queue("q.fifo").dead_letters().await.unwrap();
+        let all = numbers(1500).into_iter().map(|n| Message::from(n).with_group("g"));
+        all_ok(letters.send_batch(all).await);
+        let one = letters.discard().only(|it| it.message.body() == "1400");
         let done = one.run().await.unwrap();
         assert_eq!((done.count, done.incomplete.is_some()), (moved, moved == 0));
-        assert_eq!(counts(&cloud, "q.fifo").await, [1500 - moved, 0, 0, 0]);
+        assert_eq!(counts(&cloud, "q.fifo").await, [0, 0, 0, 1500 - moved]);
         assert_eq!(warnings.text().contains("only 10 messages"), moved == 0, "{}", warnings.text());
     }
 }

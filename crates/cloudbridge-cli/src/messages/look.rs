@@ -10,7 +10,6 @@ use futures_util::TryStreamExt;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::spawn_blocking;
 
-use super::warn_if_costly;
 use crate::signal;
 
 /// How far reading may be ahead of writing.
@@ -35,7 +34,6 @@ impl Look<'_> {
         mut write: impl FnMut(&Stored) -> Result<()> + Send + 'static,
     ) -> Result<u64> {
         let Self { queue, filter, max, is_strict } = self;
-        warn_if_costly(queue).await?;
         let mut interrupted = pin!(signal::interrupted()?);
         let most = if filter.is_some() { usize::MAX } else { max };
         let mut all = if is_strict { queue.peek_strictly(most) } else { queue.peek(most) };

@@ -50,16 +50,6 @@ pub(crate) async fn looking_delivers(queue: &QueueClient) -> cloudbridge::Result
     Ok(queue.capabilities().await?.peek == Support::Emulated)
 }
 
-async fn warn_if_costly(queue: &QueueClient) -> Result<()> {
-    // Asking a missing queue for its capabilities could create it.
-    if queue.exists().await? && looking_delivers(queue).await? {
-        tracing::warn!(
-            "each look at a message in this queue can count as a delivery, or an attempt"
-        );
-    }
-    Ok(())
-}
-
 pub(crate) async fn purge(queue: &QueueClient, terminal: Terminal) -> Result<()> {
     let (count, name) = (queue.stats().await?.known_total(), queue.name());
     let messages = count.map_or("all messages".to_owned(), |count| counted(count, "message"));

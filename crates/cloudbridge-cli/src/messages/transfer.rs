@@ -8,7 +8,6 @@ use cloudbridge::queue::{Transfer, Transferred};
 use cloudbridge::{CancellationToken, QueueClient};
 use serde_json::json;
 
-use super::warn_if_costly;
 use crate::signal;
 use crate::terminal::{Terminal, counted, progress};
 
@@ -55,7 +54,6 @@ impl<'a> Taking<'a> {
     }
 
     pub(crate) async fn count(&self, transfer: Transfer, pace: &Pace) -> Result<Transferred> {
-        warn_if_costly(self.from).await?;
         let counted = self.paced(transfer, pace).dry_run().await?;
         ensure!(!self.stop.is_cancelled(), "interrupted");
         Ok(counted)

@@ -82,6 +82,12 @@ pub trait Queue: Send + Sync {
         Ok(Some(1))
     }
 
+    /// Whether a copy of a received message that is sent here surely comes back to this queue as it
+    /// is, and reaches no other. A subscription's filter could drop it, for example.
+    async fn returns_copies(&self) -> Result<bool> {
+        Ok(self.audience().await? == Some(1))
+    }
+
     /// Which subscription of which topic this reads, if it is not a plain queue.
     fn subscriber(&self) -> Option<Subscriber> {
         None

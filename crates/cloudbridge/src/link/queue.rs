@@ -75,6 +75,10 @@ impl Queue for Guarded<dyn Queue> {
         self.caller.call(Repeat::Safe, || self.driver.audience()).await
     }
 
+    async fn returns_copies(&self) -> Result<bool> {
+        self.caller.call(Repeat::Safe, || self.driver.returns_copies()).await
+    }
+
     fn subscriber(&self) -> Option<Subscriber> {
         self.driver.subscriber()
     }

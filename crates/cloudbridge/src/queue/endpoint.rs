@@ -26,6 +26,8 @@ pub(crate) type Endpoint = link::Endpoint<QueueResource>;
 pub(crate) struct QueueResource {
     /// False for a dead-letter queue, which is created like its source but works either way.
     needs_order: bool,
+    /// The broker's own dead-letter policy leads here.
+    is_named_by_broker: bool,
     /// Whether a call or a handler has used envelopes here.
     has_envelopes: AtomicBool,
     had_audience_at: Mutex<Option<Instant>>,
@@ -115,7 +117,12 @@ impl Endpoint {
         let (settings, missing) = (QueueSettings::default(), Some(MissingQueue::Fail));
         let mut named = Self::new(&spec.destination, self.link.clone(), &settings, missing);
         (named.spec, named.resource.needs_order) = (spec, false);
+        named.resource.is_named_by_broker = true;
         named
+    }
+
+    pub(super) fn is_named_by_broker(&self) -> bool {
+        self.resource.is_named_by_broker
     }
 
     /// A call or a handler is about to use envelopes here, which matters if that creates the queue.

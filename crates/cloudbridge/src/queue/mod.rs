@@ -110,8 +110,9 @@ impl QueueClient {
         if !capabilities.delay.is_supported() && can_emulate_delay(&capabilities) {
             capabilities.delay = Support::Emulated;
         }
-        if !capabilities.peek.is_supported() && peek::can_emulate_peek(&capabilities) {
-            capabilities.peek = Support::Emulated;
+        if !capabilities.peek.is_supported() {
+            let harm = self.harm_of_a_look(&open).await.map_err(self.endpoint.failed_to("open"))?;
+            capabilities.peek = harm.map_or(Support::Emulated, |_| Support::Unsupported);
         }
         if !capabilities.dead_letter.is_supported() {
             capabilities.dead_letter = Support::Emulated;

@@ -188,6 +188,11 @@ impl Queue for ServiceBusQueue {
         })
     }
 
+    /// Even a topic's only subscription may have a rule that drops or changes the copy.
+    async fn returns_copies(&self) -> Result<bool> {
+        Ok(self.profile.kind == Some(Kind::Queue) && !self.address().is_dead_letters)
+    }
+
     fn subscriber(&self) -> Option<Subscriber> {
         let Address { name, subscription, is_dead_letters } = self.address();
         let subscription = subscription.as_ref().filter(|_| !is_dead_letters)?;

@@ -24,6 +24,8 @@ pub(super) struct PubSubQueue {
     /// The subscription as it was when the queue was opened, if it could be read.
     settings: Option<api::Subscription>,
     capabilities: Capabilities,
+    /// The subscription is known to get all that is sent to our topic, unchanged.
+    gets_all: bool,
     exists: Recheck,
     /// When it was last asked, the topic had no subscription, and kept no messages itself.
     drops_messages: AtomicBool,
@@ -55,11 +57,26 @@ impl PubSubQueue {
             _ => {}
         }
         let settings = subscription.read().cloned();
+        let gets_all = settings.as_ref().zip(topic.read()).is_some_and(|(known, topic)| {
+            known.topic == topic.name
+                && known.filter.is_empty()
+                && known.message_transforms.is_empty()
+                && topic.message_transforms.is_empty()
+        });
         let is_emulator = client.address.is_emulator;
         let capabilities = capabilities::of(settings.as_ref(), spec.ordered, is_emulator);
         let (exists, drops_messages) = (Recheck::default(), drops_messages.into());
         let listings = Ration::default();
-        Ok(Self { client, names, settings, capabilities, exists, drops_messages, listings })
+        Ok(Self {
+            client,
+            names,
+            settings,
+            capabilities,
+            gets_all,
+            exists,
+            drops_messages,
+            listings,
+        })
     }
 
     /// Pub/Sub would confirm a send that nobody gets.
@@ -197,6 +214,10 @@ impl Queue for PubSubQueue {
         // A lone subscriber that is not this one must not pass for it.
         let is_stranger = |all: &[String]| matches!(all, [one] if *one != self.names.subscription);
         Ok(all.filter(|all| !is_stranger(all)).map(|all| all.len()))
+    }
+
+    async fn returns_copies(&self) -> Result<bool> {
+        Ok(self.gets_all && self.audience().await? == Some(1))
     }
 
     fn subscriber(&self) -> Option<Subscriber> {

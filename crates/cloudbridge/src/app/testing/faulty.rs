@@ -230,6 +230,10 @@ impl Queue for Faulty<RealQueue> {
         self.real.queue.audience().await
     }
 
+    async fn returns_copies(&self) -> Result<bool> {
+        self.real.queue.returns_copies().await
+    }
+
     fn subscriber(&self) -> Option<Subscriber> {
         self.real.queue.subscriber()
     }

@@ -1,13 +1,13 @@
 //! Shows messages, and leaves them in their queue.
 
 mod emulated;
+mod harm;
 
 use std::fmt;
 use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 
-use cloudbridge_core::Capabilities;
 use cloudbridge_core::queue::Stored;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt, TryStreamExt};
@@ -16,7 +16,7 @@ use tokio_util::task::TaskTracker;
 use super::QueueClient;
 use crate::send::claim_check;
 use crate::support::paging;
-use crate::{Error, ErrorKind, Result, wire};
+use crate::{Result, wire};
 
 type Messages = BoxStream<'static, Result<Stored>>;
 
@@ -46,16 +46,12 @@ pub(super) enum Gaps {
     Fail,
 }
 
-/// Looking must not be what makes the broker dead-letter a message.
-pub(super) fn can_emulate_peek(capabilities: &Capabilities) -> bool {
-    capabilities.uncounted_release || capabilities.limits.delivery_limit.is_none()
-}
-
 impl QueueClient {
     /// Up to `max` messages, oldest first and in any state, without delivering them.
     ///
     /// Where peeking is [emulated](crate::Support::Emulated) it shows only what can be received
-    /// now, at most 100,000 messages, and each counts as delivered once more.
+    /// now, at most 100,000 messages. That spends no attempt. Where the deliveries could get a
+    /// message dead-lettered, it fails with `Unsupported`.
     pub fn peek(&self, max: usize) -> Peek {
         self.peek_at_wire(max, Gaps::Warn).unwrapped()
     }
@@ -88,10 +84,9 @@ async fn start(look: Arc<Look>) -> Result<Messages> {
         };
         return Ok(paging::items(page).take(look.max).boxed());
     }
-    if !can_emulate_peek(open.capabilities()) {
-        let problem = "its messages can be read only by receiving them, which counts towards the \
-                       broker's own dead-letter policy; listen instead";
-        return Err(Error::new(ErrorKind::Unsupported, problem));
+    if let Some(harm) = look.queue.harm_of_a_look(&open).await? {
+        let way_out = "count them, listen, or move all to another queue and look there";
+        return Err(harm.refusal("its messages can be read only by receiving them", way_out));
     }
     Ok(emulated::start(look, open))
 }

@@ -128,7 +128,7 @@ impl Transfer {
     /// Where the broker cannot hand out chosen messages, the others are received too and given back
     /// at the end. It then looks at no more than 100,000, nor behind one that stays in its group,
     /// and is [incomplete](Transferred::incomplete) if that leaves any unseen. It is refused where
-    /// those deliveries could make the broker dead-letter a message.
+    /// those deliveries could get a message dead-lettered.
     pub fn only(mut self, filter: impl Fn(&Stored) -> bool + Send + Sync + 'static) -> Self {
         self.filter = Some(Box::new(filter));
         self

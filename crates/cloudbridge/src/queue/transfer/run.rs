@@ -9,8 +9,7 @@ use tokio::time::{Instant, sleep_until};
 use super::destination::Destination;
 use super::{Chosen, Tally, Transfer, leftovers, picking, receiving};
 use crate::queue::borrow::{BATCH_BYTES, Borrower, Key, MAX_HELD};
-use crate::queue::peek::can_emulate_peek;
-use crate::{Error, ErrorKind, Result};
+use crate::{ErrorKind, Result};
 
 /// With a rate limit, so that listeners get a trickle and no bursts.
 const BATCHES_A_SECOND: u32 = 10;
@@ -28,11 +27,12 @@ pub(super) async fn run(transfer: &Transfer, tally: &mut Tally) -> Result<()> {
     let open = from.endpoint.existing().await?;
     let capabilities = open.capabilities();
     let expects_others = filter.is_some() || redrive.as_ref().is_some_and(|it| it.is_shared);
-    if expects_others && !capabilities.picks && !can_emulate_peek(capabilities) {
-        let problem = "to choose among its messages it must receive the others too, which counts \
-                       towards the broker's own dead-letter policy; move all to another queue, and \
-                       choose there";
-        return Err(Error::new(ErrorKind::Unsupported, problem));
+    if expects_others
+        && !capabilities.picks
+        && let Some(harm) = from.harm_of_a_look(&open).await?
+    {
+        let receiving = "to choose among its messages it must receive the others too";
+        return Err(harm.refusal(receiving, "move all to another queue, and choose there"));
     }
     let start = receiving::Start::now(from.own_stats().await?, capabilities);
     to.open(from, capabilities.ordering.is_supported()).await?;
