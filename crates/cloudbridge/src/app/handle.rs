@@ -1,14 +1,13 @@
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::{BoxFuture, FutureExt, Shared, join_all};
 use tokio::time::Instant;
 
 use crate::config::suggestion;
 use crate::handler::Health;
 use crate::handler::running::Running;
-use crate::support::Status;
+use crate::support::{Status, StopOnDrop};
 use crate::{Error, ErrorKind, Result};
 
 const FIRST_LOOK: Duration = Duration::from_millis(20);
@@ -16,16 +15,25 @@ const SLOWEST_LOOK: Duration = Duration::from_millis(500);
 
 /// Running listeners. Clones control the same ones, and dropping it leaves them running.
 #[derive(Clone)]
-pub struct ListenerHandle(Arc<Inner>);
+pub struct ListenerHandle(Arc<Opened>);
 
-struct Inner {
-    listeners: Vec<Arc<dyn Running>>,
-    shutdown: OnceLock<Shared<BoxFuture<'static, Result<()>>>>,
+/// Listeners that have been opened.
+#[derive(Default)]
+pub(super) struct Opened {
+    pub(super) listeners: Vec<Arc<dyn Running>>,
+}
+
+impl Drop for Opened {
+    /// Nothing can resume a paused listener after this, and its task would keep its connections.
+    fn drop(&mut self) {
+        let lifecycles = self.listeners.iter().map(|listener| listener.lifecycle());
+        lifecycles.filter(|it| it.status() == Status::Paused).for_each(|it| it.stop());
+    }
 }
 
 impl ListenerHandle {
-    pub(crate) fn new(listeners: Vec<Arc<dyn Running>>) -> Self {
-        Self(Arc::new(Inner { listeners, shutdown: OnceLock::new() }))
+    pub(super) fn new(opened: Opened) -> Self {
+        Self(Arc::new(opened))
     }
 
     /// The state of each listener on each of its queues, or on its stream. It asks no broker, so it is cheap.
@@ -41,12 +49,12 @@ impl ListenerHandle {
     /// Makes a listener stop receiving and give back what it has not started, once its last polls
     /// have ended. Handlers that are running go on.
     pub fn pause(&self, id: &str) -> Result<()> {
-        self.each(id, |listener| listener.halt(Status::Paused))
+        self.each(id, |listener| listener.lifecycle().pause())
     }
 
     /// Makes a paused listener receive again. It does nothing after a shutdown.
     pub fn resume(&self, id: &str) -> Result<()> {
-        self.each(id, |listener| listener.clone().resume())
+        self.each(id, |listener| listener.lifecycle().resume())
     }
 
     /// Waits until the queues of all running listeners are empty, also of delayed messages, of
@@ -84,26 +92,17 @@ impl ListenerHandle {
     ///
     /// It fails if messages were left unsettled; they return when their leases end.
     pub async fn shutdown(&self) -> Result<()> {
-        self.begin_shutdown().await
+        let stop = |listener: &Arc<dyn Running>| listener.lifecycle().stop();
+        self.0.listeners.iter().for_each(stop);
+        let mut outcome = Ok(());
+        for listener in &self.0.listeners {
+            outcome = outcome.and(listener.lifecycle().stopped().await);
+        }
+        outcome
     }
 
-    pub(crate) fn begin_shutdown(&self) -> Shared<BoxFuture<'static, Result<()>>> {
-        let begin = || {
-            let stop = |listener: &Arc<dyn Running>| {
-                listener.halt(Status::Stopping);
-                let (runtime, listener) = (listener.runtime(), listener.clone());
-                runtime.spawn(async move { listener.shut_down().await })
-            };
-            let all_ended = join_all(self.0.listeners.iter().map(stop));
-            let cut_short = |error| {
-                Error::new(ErrorKind::Other, "the shutdown was cut short").with_source(error)
-            };
-            let all_well = async move {
-                all_ended.await.into_iter().try_for_each(|ended| ended.map_err(cut_short)?)
-            };
-            all_well.boxed().shared()
-        };
-        self.0.shutdown.get_or_init(begin).clone()
+    pub(super) fn stop_on_drop(&self) -> Vec<StopOnDrop> {
+        self.0.listeners.iter().map(|listener| listener.lifecycle().stop_on_drop()).collect()
     }
 
     fn each(&self, id: &str, action: impl Fn(&Arc<dyn Running>)) -> Result<()> {
@@ -124,7 +123,8 @@ impl ListenerHandle {
 
     async fn all_are_empty(&self, since: Instant) -> Result<bool> {
         for listener in &self.0.listeners {
-            if !listener.is_empty(since).await? {
+            if listener.lifecycle().status() == Status::Running && !listener.is_empty(since).await?
+            {
                 return Ok(false);
             }
         }

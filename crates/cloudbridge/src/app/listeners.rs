@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::discovery::{self, Registration};
+use super::handle::Opened;
 use super::{ListenerHandle, shutdown_signal};
 use crate::handler::running::Running;
 use crate::handler::{
@@ -11,7 +12,7 @@ use crate::handler::{
 };
 use crate::queue::consume::pipeline::{Blueprint, Pipeline};
 use crate::queue::consume::plan::refuse;
-use crate::stream::consume::{self as stream, Consumer, StreamOptions};
+use crate::stream::consume::{Consumer, ConsumerSpec, StreamListener, StreamOptions};
 use crate::{Cloud, Error, Result};
 
 /// One queue's name, or several. A name may hold `${key:default}` placeholders.
@@ -55,7 +56,7 @@ pub struct Listeners {
     shared: ListenerOptions,
     states: States,
     listeners: Vec<Listener>,
-    on_streams: Vec<stream::Listener>,
+    on_streams: Vec<StreamListener>,
     functions: HashSet<TypeId>,
     /// The first mistake in the set-up, kept for `start` to return.
     mistake: Option<String>,
@@ -114,7 +115,7 @@ impl Listeners {
         handler: impl Handler<Args>,
     ) -> Self {
         let handler = Arc::new(handler.erase());
-        self.on_streams.push(stream::Listener { stream: stream.into(), options, handler });
+        self.on_streams.push(StreamListener { stream: stream.into(), options, handler });
         self
     }
 
@@ -154,19 +155,20 @@ impl Listeners {
     /// Checks the set-up, opens every queue and its dead-letter queue, and starts listening in the
     /// background. If anything fails, no listener has received a message.
     pub async fn start(self) -> Result<ListenerHandle> {
-        let mut running = Vec::new();
-        if let Err(error) = self.open(&mut running).await {
-            if let Err(error) = ListenerHandle::new(running).shutdown().await {
+        let mut opened = Opened::default();
+        if let Err(error) = self.open(&mut opened.listeners).await {
+            if let Err(error) = ListenerHandle::new(opened).shutdown().await {
                 tracing::warn!("{error:#}");
             }
             return Err(error);
         }
-        for listener in &running {
+        for listener in &opened.listeners {
             let watched = Arc::downgrade(listener);
             listener.context().probe.watch(move || Some(watched.upgrade()?.health()));
         }
-        running.iter().filter(|one| one.starts_by_itself()).cloned().for_each(Running::resume);
-        Ok(ListenerHandle::new(running))
+        let starting = opened.listeners.iter().filter(|one| one.starts_by_itself());
+        starting.for_each(|one| one.lifecycle().resume());
+        Ok(ListenerHandle::new(opened))
     }
 
     /// Listens until SIGTERM or Ctrl-C, and then [shuts down](ListenerHandle::shutdown).
@@ -176,16 +178,18 @@ impl Listeners {
 
     /// Listens until `stop` completes, and then [shuts down](ListenerHandle::shutdown).
     pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<()> {
-        let running = ShutDownOnDrop(self.start().await?);
+        let running = self.start().await?;
+        let _if_cancelled = running.stop_on_drop();
         stop.await;
-        running.0.shutdown().await
+        running.shutdown().await
     }
 
     /// Listens until the queues are [drained](ListenerHandle::drained), and then shuts down.
     pub async fn run_until_empty(self) -> Result<()> {
-        let running = ShutDownOnDrop(self.start().await?);
-        let drained = running.0.drained().await;
-        drained.and(running.0.shutdown().await)
+        let running = self.start().await?;
+        let _if_cancelled = running.stop_on_drop();
+        let drained = running.drained().await;
+        drained.and(running.shutdown().await)
     }
 
     fn register(mut self, registration: &Registration) -> Self {
@@ -213,7 +217,7 @@ impl Listeners {
     }
 
     /// Finds every mistake that can be found without a broker.
-    pub(crate) fn blueprints(&self) -> Result<(Vec<Blueprint>, Vec<stream::Blueprint>)> {
+    pub(crate) fn blueprints(&self) -> Result<(Vec<Blueprint>, Vec<ConsumerSpec>)> {
         if let Some(mistake) = &self.mistake {
             return refuse(mistake);
         }
@@ -245,7 +249,7 @@ impl Listeners {
 
         let mut on_streams = Vec::new();
         for listener in &self.on_streams {
-            let blueprint = listener.blueprint(&self.cloud, &self.shared, &self.states)?;
+            let blueprint = listener.spec(&self.cloud, &self.shared, &self.states)?;
             let id = &blueprint.context.listener;
             claim(id)?;
             let checked = self.check(&blueprint.settings, &listener.handler);
@@ -347,15 +351,6 @@ fn check_same_order(one: &Pipeline, other: &Pipeline) -> Result<()> {
         ));
     }
     Ok(())
-}
-
-/// A `run` that is cancelled must not leave listeners behind that nothing can stop.
-struct ShutDownOnDrop(ListenerHandle);
-
-impl Drop for ShutDownOnDrop {
-    fn drop(&mut self) {
-        drop(self.0.begin_shutdown());
-    }
 }
 
 impl fmt::Debug for Listeners {

@@ -64,7 +64,7 @@ pub(crate) async fn attempt(
         Ok(()) => Some(Verdict::Success),
         Err(failure) => Some(Verdict::Failure(failure)),
     };
-    let has_claims = deliveries.iter().any(|delivery| delivery.keeper().get().is_some());
+    let has_claims = deliveries.iter().any(|delivery| delivery.claim().get().is_some());
     if has_claims {
         // Before the acknowledgement, and with the slot, so that a shutdown waits for it.
         let verdicts = results.iter().cloned().map(verdict);
@@ -93,8 +93,8 @@ pub(crate) async fn attempt(
 /// A verdict that was given by hand beats the one that is `coming`.
 async fn end_claim(delivery: &Delivery, coming: Option<Verdict>) {
     let verdict = delivery.verdict().get().or(coming.as_ref());
-    if let Some((keeper, verdict)) = delivery.keeper().get().zip(verdict) {
-        keeper.end(matches!(verdict, Verdict::Success)).await;
+    if let Some((claim, verdict)) = delivery.claim().get().zip(verdict) {
+        claim.end(matches!(verdict, Verdict::Success)).await;
     }
 }
 

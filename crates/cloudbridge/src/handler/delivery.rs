@@ -8,11 +8,8 @@ use std::time::SystemTime;
 use tokio::sync::SetOnce;
 use tokio_util::task::TaskTracker;
 
-use super::{Ack, Failure, Held, Next, Verdict};
+use super::{Ack, ClaimHandle, Failure, Held, Next, Verdict};
 use crate::layers::babel::{Envelope, Secrets};
-use crate::layers::idempotency::Keeper;
-use crate::stream::RecordId;
-use crate::stream::consume::Origin;
 use crate::support::lock;
 use crate::telemetry::Probe;
 use crate::{CancellationToken, Cloud, Message};
@@ -92,7 +89,7 @@ pub(super) struct Attempt {
     pub(super) verdict: SetOnce<Verdict>,
     /// How many [`Ack`]s there are.
     pub(super) handles: AtomicUsize,
-    keeper: OnceLock<Keeper>,
+    claim: OnceLock<ClaimHandle>,
     call: Arc<Call>,
     number: u32,
 }
@@ -121,8 +118,8 @@ pub struct Delivery {
 
 impl Delivery {
     pub(crate) fn new(held: Arc<Held>, number: u32, call: Arc<Call>) -> Self {
-        let (verdict, handles, keeper) = Default::default();
-        let attempt = Attempt { held, verdict, handles, keeper, call, number };
+        let (verdict, handles, claim) = Default::default();
+        let attempt = Attempt { held, verdict, handles, claim, call, number };
         Self { attempt: Arc::new(attempt), changed: None, envelope: None, next: None }
     }
 
@@ -146,11 +143,6 @@ impl Delivery {
     /// The broker's id, the same on every delivery of the message.
     pub fn id(&self) -> &str {
         &self.held().id
-    }
-
-    /// On a stream, the record's shard and position. Its partition key is the message's group.
-    pub fn record_id(&self) -> Option<&RecordId> {
-        Origin::of(self).map(|origin| &origin.id)
     }
 
     /// The number of this attempt, from 1. Where the broker counts deliveries, those that a crash
@@ -195,8 +187,8 @@ impl Delivery {
     }
 
     /// Set if this attempt has claimed an idempotency key.
-    pub(crate) fn keeper(&self) -> &OnceLock<Keeper> {
-        &self.attempt.keeper
+    pub(crate) fn claim(&self) -> &OnceLock<ClaimHandle> {
+        &self.attempt.claim
     }
 
     pub(crate) fn call(&self) -> &Call {

@@ -1,6 +1,5 @@
 //! What a listener is doing, and what is wrong with it.
 
-use std::fmt;
 use std::time::Duration;
 
 use crate::queue::consume::ledger::{Book, Stage, Trouble};
@@ -136,15 +135,4 @@ fn problems(broker: &Broker, book: &Book, held_groups: &[String], status: Status
         ));
     }
     problems
-}
-
-impl fmt::Display for Status {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Running => "running",
-            Self::Paused => "paused",
-            Self::Stopping => "stopping",
-            Self::Stopped => "stopped",
-        })
-    }
 }

@@ -1,15 +1,12 @@
 //! What a [`ListenerHandle`](crate::app::ListenerHandle) controls: one listener on one queue or stream.
 
-use std::sync::Arc;
-
-use tokio::runtime::Handle;
 use tokio::time::Instant;
 
 use super::{Context, Health};
-use crate::support::Status;
+use crate::support::Lifecycle;
 use crate::{Result, async_trait};
 
-/// It is paused when it has been opened.
+/// Opening one starts the task that owns its life cycle, and leaves it paused.
 #[async_trait]
 pub(crate) trait Running: Send + Sync {
     fn context(&self) -> &Context;
@@ -18,16 +15,11 @@ pub(crate) trait Running: Send + Sync {
         &self.context().listener
     }
 
-    fn runtime(&self) -> &Handle;
+    fn lifecycle(&self) -> &Lifecycle;
 
     fn starts_by_itself(&self) -> bool;
 
     fn health(&self) -> Health;
-
-    fn resume(self: Arc<Self>);
-
-    /// Stops receiving and gives back what has not started. `status` is `Paused` or `Stopping`.
-    fn halt(&self, status: Status);
 
     /// Called with true and later with false for each caller that waits for it to be empty.
     fn set_draining(&self, _is_draining: bool) {}
@@ -35,9 +27,6 @@ pub(crate) trait Running: Send + Sync {
     /// How much it has received, if no handler is running or yet to run.
     fn received_if_idle(&self) -> Option<u64>;
 
-    /// Whether nothing is left that was sent before `since`. True if it is not running.
+    /// Whether nothing is left that was sent before `since`. It is asked only while it is running.
     async fn is_empty(&self, since: Instant) -> Result<bool>;
-
-    /// Follows `halt(Stopping)`.
-    async fn shut_down(&self) -> Result<()>;
 }

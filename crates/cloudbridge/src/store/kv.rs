@@ -54,6 +54,19 @@ impl PutOptions {
         self.condition = Condition::Version(version);
         self
     }
+
+    /// Writes only if the key is at `version`, or with `None` if it is absent.
+    pub(crate) fn expecting(version: Option<Version>) -> Self {
+        Self { ttl: None, condition: version.map_or(Condition::Absent, Condition::Version) }
+    }
+}
+
+/// The result of a write on a condition, which is `None` if another write came first.
+pub(crate) fn unless_conflict<T>(written: Result<T>) -> Result<Option<T>> {
+    match written {
+        Err(error) if error.kind() == ErrorKind::Conflict => Ok(None),
+        written => written.map(Some),
+    }
 }
 
 impl KvClient {

@@ -1,5 +1,6 @@
 //! Clients of what a provider stores: keys and values, locks on keys, and objects.
 
 pub mod kv;
+pub(crate) mod lease;
 pub mod lock;
 pub mod object;

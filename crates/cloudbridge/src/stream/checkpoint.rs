@@ -17,13 +17,13 @@ pub struct Checkpoint {
     pub(crate) resume: StartPosition,
     /// The shard's end, once all of it is handled.
     pub(crate) end: Option<Sequence>,
-    pub(crate) notes: Notes,
+    pub(crate) metadata: Metadata,
 }
 
 /// What one owner of a shard leaves for the next, beside its position. Times are in epoch milliseconds.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Notes {
+pub(crate) struct Metadata {
     /// The next record, where `resume` does not lead to it by number: before any has been handled,
     /// and after a loss. Its absence is a loss.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -60,19 +60,20 @@ struct Stored {
     #[serde(skip_serializing_if = "Option::is_none")]
     end: Option<Sequence>,
     #[serde(flatten)]
-    notes: Notes,
+    metadata: Metadata,
 }
 
 impl Checkpoint {
     pub(crate) fn new(token: u64, resume: StartPosition) -> Self {
-        Self { token, resume, end: None, notes: Notes::default() }
+        Self { token, resume, end: None, metadata: Metadata::default() }
     }
 
     /// The read with which an owner begins.
     pub(crate) fn read(&self, shard: &str, max: usize) -> Read {
-        let first = self.notes.first.clone().map(|it| StartPosition::At(Position::new(it, None)));
+        let first =
+            self.metadata.first.clone().map(|it| StartPosition::At(Position::new(it, None)));
         let mut read = Read::new(shard, first.unwrap_or_else(|| self.resume.clone()), max);
-        read.caught_up_at = self.notes.caught_up_at.map(clock::from_epoch_millis);
+        read.caught_up_at = self.metadata.caught_up_at.map(clock::from_epoch_millis);
         read
     }
 
@@ -80,9 +81,9 @@ impl Checkpoint {
     pub(crate) fn advance(&mut self, done: &Position) {
         if self.position() != Some(done) {
             self.resume = StartPosition::After(done.clone());
-            self.notes.crashes = 0;
-            self.notes.first.take_if(|first| *first <= done.sequence);
-            self.notes.suspect.take_if(|suspect| suspect.position <= *done);
+            self.metadata.crashes = 0;
+            self.metadata.first.take_if(|first| *first <= done.sequence);
+            self.metadata.suspect.take_if(|suspect| suspect.position <= *done);
         }
     }
 
@@ -101,14 +102,14 @@ impl Checkpoint {
 
     /// The text to store.
     pub fn encode(&self) -> Result<String> {
-        let Self { token, resume, end, notes } = self.clone();
-        versioned::encode(&Stored { token, resume, end, notes })
+        let Self { token, resume, end, metadata } = self.clone();
+        versioned::encode(&Stored { token, resume, end, metadata })
     }
 
     /// The inverse of [`encode`](Self::encode).
     pub fn decode(stored: impl AsRef<[u8]>) -> Result<Self> {
-        let Stored { token, resume, end, notes } = versioned::decode(stored.as_ref())?;
-        Ok(Self { token, resume, end, notes })
+        let Stored { token, resume, end, metadata } = versioned::decode(stored.as_ref())?;
+        Ok(Self { token, resume, end, metadata })
     }
 
     /// False for the checkpoint of a shard that had this id in an earlier stream.

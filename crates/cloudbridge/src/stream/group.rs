@@ -14,12 +14,12 @@ use super::{
     Checkpoint, CheckpointStore, Position, Sequence, Shard, StartPosition, StreamClient, check_name,
 };
 use crate::link::Caller;
-use crate::store::kv::Version;
-use crate::store::lock::{Lock, LockRegistry, Register};
+use crate::store::kv::{Version, unless_conflict};
+use crate::store::lock::{Lock, LockRegistry, RegistryKey};
 use crate::telemetry::Operation;
 use crate::{Error, ErrorKind, Result};
 
-pub(super) const ROSTER_KEYS: &str = "group/";
+pub(super) const GROUP_KEYS: &str = "group/";
 const PARALLEL_SHARDS: usize = 16;
 /// Kinesis can answer with nothing many times on its way to a record.
 const MAX_EMPTY_READS: usize = 10;
@@ -99,7 +99,7 @@ impl ConsumerGroup {
         let stored = self.load(&shard.id).await?.map(|(checkpoint, _)| checkpoint);
         let is_finished = stored.as_ref().is_some_and(|stored| stored.finishes(&shard));
         let checkpoint = stored.as_ref().and_then(Checkpoint::position).cloned();
-        let noted = stored.as_ref().and_then(|stored| stored.notes.lost_at);
+        let noted = stored.as_ref().and_then(|stored| stored.metadata.lost_at);
         let (mut owner, mut lag, mut lost_at) = (None, None, noted.map(clock::from_epoch_millis));
         if !is_finished {
             let stored = match stored {
@@ -129,7 +129,7 @@ impl ConsumerGroup {
         }
         if has_read_a_parent {
             checkpoint.resume = StartPosition::Earliest;
-            checkpoint.notes.first.clone_from(&shard.first);
+            checkpoint.metadata.first.clone_from(&shard.first);
         }
         Ok(checkpoint)
     }
@@ -187,26 +187,22 @@ impl ConsumerGroup {
         let (began, saved) = (probe.now(), self.caller().once(save).await);
         let fault = saved.as_ref().err().filter(|error| error.kind() != ErrorKind::Conflict);
         probe.called(Operation::Checkpoint, began, fault);
-        match saved {
-            Ok(version) => Ok(Some(version)),
-            Err(error) if error.kind() == ErrorKind::Conflict => Ok(None),
-            Err(error) => Err(self.failed_to("save", &key, error)),
-        }
+        unless_conflict(saved).map_err(|error| self.failed_to("save", &key, error))
     }
 
     pub(crate) fn lock(&self, shard: &str) -> Lock {
-        Lock::new(self.register(format!("lease/{}", self.key(shard))))
+        Lock::new(self.registry_key(format!("lease/{}", self.key(shard))))
     }
 
-    pub(crate) fn roster(&self) -> Register {
-        self.register(format!(
-            "{ROSTER_KEYS}{}:{}",
+    pub(crate) fn assignment_key(&self) -> RegistryKey {
+        self.registry_key(format!(
+            "{GROUP_KEYS}{}:{}",
             self.name, self.stream.endpoint.resource.identity
         ))
     }
 
-    fn register(&self, key: String) -> Register {
-        Register { registry: self.registry.clone(), key, caller: self.caller().clone() }
+    fn registry_key(&self, key: String) -> RegistryKey {
+        RegistryKey { registry: self.registry.clone(), key, caller: self.caller().clone() }
     }
 
     fn failed_to(&self, action: &str, key: &str, error: Error) -> Error {

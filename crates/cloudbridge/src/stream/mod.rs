@@ -31,7 +31,7 @@ pub use cloudbridge_core::stream::{Position, RecordId, Sequence, Shard, StartPos
 use futures_util::TryStreamExt;
 
 pub use self::checkpoint::{Checkpoint, CheckpointStore};
-pub(crate) use self::checkpoint::{Notes, Suspect};
+pub(crate) use self::checkpoint::{Metadata, Suspect};
 pub use self::consume::{Checkpointer, StreamOptions};
 pub(crate) use self::endpoint::{Endpoint, Open, check_name};
 pub use self::group::{ConsumerGroup, ShardStatus};
@@ -166,7 +166,7 @@ impl StreamClient {
 
     /// The groups that have read this stream and are kept in [`Cloud::kv`], sorted.
     pub async fn group_names(&self) -> Result<Vec<String>> {
-        let prefix = format!("{}{}", KvClient::OUR_KEYS, group::ROSTER_KEYS);
+        let prefix = format!("{}{}", KvClient::OUR_KEYS, group::GROUP_KEYS);
         let (kv, suffix) = (self.cloud.kv(), format!(":{}", self.endpoint.resource.identity));
         let name = |key: &str| Some(key.strip_prefix(&prefix)?.strip_suffix(&suffix)?.to_owned());
         let names =

@@ -20,7 +20,7 @@ use crate::layers::babel::{Applied, Layers};
 use crate::layers::outbox::Outbox;
 use crate::link::Link;
 use crate::queue::Endpoint;
-use crate::store::lock::{Lock, Register};
+use crate::store::lock::{Lock, RegistryKey};
 use crate::support::lock;
 use crate::{Error, ErrorKind, KvClient, QueueClient, Result, StreamClient, stream};
 
@@ -143,7 +143,7 @@ impl Cloud {
     /// A contender for the lock of this name, which is kept in [`Cloud::kv`].
     pub fn lock(&self, name: impl AsRef<str>) -> Lock {
         let (key, caller) = (format!("lock/{}", name.as_ref()), self.0.default.caller.clone());
-        Lock::new(Register { registry: Arc::new(self.kv()), key, caller })
+        Lock::new(RegistryKey { registry: Arc::new(self.kv()), key, caller })
     }
 
     /// The key-value store that `cloud.storage` describes.

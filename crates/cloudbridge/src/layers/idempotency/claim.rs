@@ -1,15 +1,15 @@
 //! One key in the store: claimed while its handler runs, and then done or gone.
 
-use std::pin::pin;
+use std::fmt;
 use std::time::Duration;
 
-use futures_util::future::{Either, select};
-use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tokio::time::sleep;
 
 use super::Scope;
-use crate::handler::{Delivery, Failure, FailureKind};
-use crate::store::kv::{PutOptions, Version};
-use crate::{Error, ErrorKind, KvClient, Result, support};
+use crate::handler::{ClaimHandle, Delivery, Failure, FailureKind};
+use crate::store::kv::{PutOptions, Version, unless_conflict};
+use crate::store::lease::{Lease, LeasedKey};
+use crate::{Error, ErrorKind, KvClient, Result, async_trait, support};
 
 const CLAIMED: &str = "v1:claimed";
 const DONE: &str = "v1:done";
@@ -25,14 +25,7 @@ pub(super) enum Found {
     Done,
 }
 
-pub(super) struct Claim {
-    store: KvClient,
-    key: String,
-    version: Version,
-    lease: Duration,
-    /// When the last write that succeeded began.
-    written_at: Instant,
-}
+pub(super) struct Claim(Lease<ClaimKey>);
 
 impl Claim {
     pub(super) async fn take(
@@ -41,96 +34,92 @@ impl Claim {
         id: &str,
         lease: Duration,
     ) -> Result<Found> {
-        let (own_key, written_at) = (key(&scope.key(id)), Instant::now());
-        let options = PutOptions::new().if_absent().ttl(lease);
-        let claim = match store.put_with(&own_key, CLAIMED, options).await {
-            Ok(version) => Self { store: store.clone(), key: own_key, version, lease, written_at },
-            Err(error) if error.kind() == ErrorKind::Conflict => {
-                return Ok(look_up(store, &own_key).await?.unwrap_or(Found::Taken));
-            }
-            Err(error) => return Err(error),
+        let name = key(&scope.key(id));
+        let own_key = ClaimKey { store: store.clone(), name: name.clone(), lease };
+        let Some(claim) = Lease::take(own_key, None, lease).await?.map(Self) else {
+            return Ok(look_up(store, &name).await?.unwrap_or(Found::Taken));
         };
         // Only after our claim, so that of two instances with swapped scopes one sees the other's.
         let Some(other) = scope.other_key(id) else { return Ok(Found::Ours(claim)) };
         let Some(found) = look_up(store, &key(&other)).await.transpose() else {
             return Ok(Found::Ours(claim));
         };
-        claim.end(None).await;
+        claim.release().await;
         found
     }
 
-    /// Renews the claim until `work` ends. If that fails, the attempt is called off.
-    pub(super) async fn keep_during<F: Future>(&mut self, work: F, of: &Delivery) -> F::Output {
-        let mut work = pin!(work);
-        loop {
-            let due = pin!(sleep_until(self.written_at + self.lease / 3));
-            if let Either::Left((output, _)) = select(work.as_mut(), due).await {
-                return output;
+    /// Renews the claim in a task of its own until the attempt ends, and cancels the attempt if the
+    /// claim is lost. A success is remembered for `retention`.
+    pub(super) fn hold_for(mut self, delivery: Delivery, retention: Duration) -> ClaimHandle {
+        let handle = ClaimHandle::default();
+        let (succeeded, on_end) = (handle.succeeded.clone(), handle.ended.clone().drop_guard());
+        tokio::spawn(async move {
+            if let Err(why) = self.0.renew_until(succeeded.wait()).await {
+                let (queue, id) = (delivery.queue(), delivery.id());
+                tracing::warn!(queue, id, "lost {}: {why}", self.0.key);
+                delivery.call().interrupt(Failure::new(FailureKind::Cancelled, why));
             }
-            // A renewal that is dropped may land all the same, and leave the version unknown.
-            let lost = match select(work.as_mut(), pin!(self.renew())).await {
-                Either::Left((output, renewal)) => return (output, renewal.await).0,
-                Either::Right((renewed, _)) => renewed.err(),
-            };
-            if let Some(error) = lost {
-                let (queue, id) = (of.queue(), of.id());
-                tracing::warn!(queue, id, "lost the claim on an idempotency key: {error:#}");
-                of.call().interrupt(Failure::new(FailureKind::Cancelled, error));
-                return work.await;
+            match succeeded.wait().await {
+                true => self.record_as_done(retention).await,
+                false => self.release().await,
             }
+            drop(on_end);
+        });
+        handle
+    }
+
+    async fn release(self) {
+        if let Err(error) = self.0.release().await {
+            tracing::warn!("the next attempt must wait for the claim to expire: {error:#}");
         }
     }
 
-    /// Gives up while there is still time to stop the handler.
-    async fn renew(&mut self) -> Result<()> {
-        let (pause, deadline) = (self.lease / 20, self.written_at + self.lease * 9 / 10);
-        let tries = async {
-            let mut is_in_doubt = false;
-            loop {
-                let options = PutOptions::new().if_version(self.version.clone()).ttl(self.lease);
-                let began = Instant::now();
-                match self.store.put_with(&self.key, CLAIMED, options).await {
-                    Ok(version) => return Ok((self.version, self.written_at) = (version, began)),
-                    Err(error) if support::is_outage(&error) => {
-                        tracing::warn!("{error:#}");
-                        is_in_doubt = true;
-                    }
-                    // Our own renewal may have landed. Within our lease, no other claim can be there.
-                    Err(error) if error.kind() == ErrorKind::Conflict && is_in_doubt => {
-                        let entry = self.store.entry(&self.key).await?;
-                        self.version = entry.filter(|it| it.value == CLAIMED).ok_or(error)?.version;
-                        is_in_doubt = false;
-                        continue;
-                    }
-                    Err(error) => return Err(error),
-                }
-                sleep(pause).await;
-            }
-        };
-        let overdue = |_| Error::new(ErrorKind::Timeout, "it could not be renewed in time");
-        timeout_at(deadline, tries).await.map_err(overdue)?
-    }
-
-    /// Records the key as done for `retention`, or without one frees it for the next attempt.
-    pub(super) async fn end(self, retention: Option<Duration>) {
-        let Some(retention) = retention else {
-            let freed = self.store.delete_if_version(&self.key, self.version).await;
-            if let Some(error) = freed.err().filter(|error| error.kind() != ErrorKind::Conflict) {
-                tracing::warn!("the next attempt must wait for the claim to expire: {error:#}");
-            }
-            return;
-        };
+    /// On no condition, because the message has been handled even if the claim was lost.
+    async fn record_as_done(self, retention: Duration) {
+        let ClaimKey { store, name, lease } = self.0.key;
         for tries in 1..=TRIES {
-            match self.store.put_with(&self.key, DONE, PutOptions::new().ttl(retention)).await {
+            match store.put_with(&name, DONE, PutOptions::new().ttl(retention)).await {
                 Ok(_) => return,
                 Err(error) if tries < TRIES && error.is_retryable() => {
-                    sleep(support::backoff(Duration::from_millis(100), self.lease, tries)).await;
+                    sleep(support::backoff(Duration::from_millis(100), lease, tries)).await;
                 }
                 Err(error) => {
                     return tracing::error!("a duplicate of a handled message will run: {error:#}");
                 }
             }
         }
+    }
+}
+
+/// The store drops it at the end of its lease.
+struct ClaimKey {
+    store: KvClient,
+    name: String,
+    lease: Duration,
+}
+
+#[async_trait]
+impl LeasedKey for ClaimKey {
+    const NAMES_ITS_HOLDER: bool = false;
+
+    async fn write(&self, expected: Option<Version>) -> Result<Option<Version>> {
+        let options = PutOptions::expecting(expected).ttl(self.lease);
+        unless_conflict(self.store.put_with(&self.name, CLAIMED, options).await)
+    }
+
+    async fn free(&self, expected: Version) -> Result<bool> {
+        Ok(unless_conflict(self.store.delete_if_version(&self.name, expected).await)?.is_some())
+    }
+
+    async fn find(&self) -> Result<Option<Version>> {
+        let entry = self.store.entry(&self.name).await?;
+        Ok(entry.filter(|entry| entry.value == CLAIMED).map(|entry| entry.version))
+    }
+}
+
+impl fmt::Display for ClaimKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the claim on an idempotency key")
     }
 }
 

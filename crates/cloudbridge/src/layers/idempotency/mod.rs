@@ -1,7 +1,6 @@
 //! Skips a message that a listener has already handled.
 
 mod claim;
-mod keeper;
 mod scope;
 
 use std::fmt;
@@ -11,7 +10,6 @@ use std::time::Duration;
 use cloudbridge_core::clock;
 
 use self::claim::{Claim, Found};
-pub(crate) use self::keeper::Keeper;
 pub(crate) use self::scope::Scope;
 use super::babel::Envelope;
 use crate::handler::{Context, Delivery, Failure, FailureKind, Interceptor, Next, Verdict};
@@ -125,7 +123,7 @@ impl Interceptor for Deduplicate {
     async fn around(&self, delivery: Delivery, next: Next) -> Result<(), BoxError> {
         let key = match &self.settings.key {
             // An interceptor is running the handler again within one attempt.
-            _ if delivery.keeper().get().is_some() => None,
+            _ if delivery.claim().get().is_some() => None,
             Some(key) => {
                 key(&delivery).map(|key| chosen(delivery.envelope().map(Envelope::urn), key))
             }
@@ -136,8 +134,8 @@ impl Interceptor for Deduplicate {
 
         let trouble = match Claim::take(&self.store, &self.scope, &key, self.settings.lease).await {
             Ok(Found::Ours(claim)) => {
-                let keep = || Keeper::start(claim, delivery.clone(), self.settings.retention);
-                delivery.keeper().get_or_init(keep);
+                let hold = || claim.hold_for(delivery.clone(), self.settings.retention);
+                delivery.claim().get_or_init(hold);
                 return next.run(delivery).await;
             }
             Ok(Found::Done) => {

@@ -12,7 +12,8 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::brokers::SLOW;
 use super::{Flushed, Relay, Row};
 use crate::app::shutdown_signal;
-use crate::{CancellationToken, Error, ErrorKind, Result, support};
+use crate::support::{self, Lifecycle, LifecycleOwner};
+use crate::{Error, ErrorKind, Result};
 
 const BATCHES_AT_ONCE: usize = 8;
 /// With those that have turned slow, and whose queues get no more.
@@ -25,7 +26,7 @@ const SHUTDOWN: Duration = Duration::from_secs(20);
 /// A relay that is running. It goes on if this is dropped.
 #[derive(Clone, Debug)]
 pub struct RelayHandle {
-    stop: CancellationToken,
+    lifecycle: Lifecycle,
     progress: watch::Receiver<Progress>,
 }
 
@@ -49,10 +50,8 @@ impl RelayHandle {
 
     /// Stops claiming, and waits up to 20 s for the batches in hand.
     pub async fn shutdown(&self) -> Result<()> {
-        self.stop.cancel();
-        let mut progress = self.progress.clone();
-        while progress.changed().await.is_ok() {}
-        self.problem().map_or(Ok(()), Err)
+        self.lifecycle.stop();
+        self.lifecycle.stopped().await
     }
 }
 
@@ -62,12 +61,13 @@ impl Relay {
     pub async fn start(self) -> Result<RelayHandle> {
         let first = self.claim_healthy().await?;
         tracing::info!("relaying {}", self.outbox);
-        let (stop, (report, progress)) =
-            (CancellationToken::new(), watch::channel(Progress::default()));
-        let mut task = Task::new(self, stop.clone(), report);
+        let (lifecycle, owner) = Lifecycle::new();
+        lifecycle.resume();
+        let (report, progress) = watch::channel(Progress::default());
+        let mut task = Task::new(self, lifecycle.clone(), report);
         task.spawn(first);
-        tokio::spawn(task.run());
-        Ok(RelayHandle { stop, progress })
+        tokio::spawn(task.run(owner));
+        Ok(RelayHandle { lifecycle, progress })
     }
 
     /// Publishes until SIGTERM or Ctrl-C, and then [shuts down](RelayHandle::shutdown).
@@ -78,7 +78,7 @@ impl Relay {
     /// Publishes until `stop` completes, and then [shuts down](RelayHandle::shutdown).
     pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<()> {
         let running = self.start().await?;
-        let _also_if_dropped = running.stop.clone().drop_guard();
+        let _if_cancelled = running.lifecycle.stop_on_drop();
         stop.await;
         running.shutdown().await
     }
@@ -109,7 +109,7 @@ impl Relay {
 
 struct Task {
     relay: Relay,
-    stop: CancellationToken,
+    lifecycle: Lifecycle,
     report: watch::Sender<Progress>,
     batches: JoinSet<Result<Flushed>>,
     began: HashMap<Id, Instant>,
@@ -121,11 +121,11 @@ struct Task {
 }
 
 impl Task {
-    fn new(relay: Relay, stop: CancellationToken, report: watch::Sender<Progress>) -> Self {
+    fn new(relay: Relay, lifecycle: Lifecycle, report: watch::Sender<Progress>) -> Self {
         let (now, (batches, began)) = (Instant::now(), Default::default());
         Self {
             relay,
-            stop,
+            lifecycle,
             report,
             batches,
             began,
@@ -135,9 +135,9 @@ impl Task {
         }
     }
 
-    async fn run(mut self) {
+    async fn run(mut self, owner: LifecycleOwner) {
         let (relay, wake) = (self.relay.clone(), Notify::new());
-        let (stop, watching) = (self.stop.clone(), relay.watch_commits(&wake));
+        let (lifecycle, watching) = (self.lifecycle.clone(), relay.watch_commits(&wake));
         let working = async {
             self.work(&wake).await;
             while let Some(ended) = self.batches.join_next_with_id().await {
@@ -147,11 +147,14 @@ impl Task {
         tokio::select! {
             () = working => {}
             () = watching => {}
-            () = stop.cancelled().then(|()| sleep(SHUTDOWN)) => {
+            () = lifecycle.stopping().then(|()| sleep(SHUTDOWN)) => {
                 let problem = "the relay stopped with rows in hand, which will be published again";
                 self.fail(Error::new(ErrorKind::Timeout, problem));
             }
         }
+        let problem = self.report.borrow().problem.clone();
+        drop(self);
+        owner.finish(problem.map_or(Ok(()), Err));
     }
 
     async fn work(&mut self, wake: &Notify) {
@@ -164,7 +167,7 @@ impl Task {
             let (poll_at, wake_from) = (self.poll_at.max(room_at), self.rest_until.max(room_at));
             tokio::select! {
                 biased;
-                () = self.stop.cancelled() => return,
+                () = self.lifecycle.stopping() => return,
                 Some(ended) = self.batches.join_next_with_id() => self.record(ended),
                 () = sleep_until_due(poll_at), if has_room => self.claim().await,
                 () = sleep_until_due(wake_from).then(|()| wake.notified()), if has_room => {

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use cloudbridge_core::clock;
 use cloudbridge_core::queue::{SubscribeOptions, Subscriber};
-use tokio::runtime::Handle;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::task::TaskTracker;
 
@@ -22,7 +21,7 @@ use crate::handler::retry::Retries;
 use crate::handler::running::Running;
 use crate::handler::{AckMode, Chain, Context, Erased, Health, ListenerSettings, Order, Runner};
 use crate::queue::DeadLetterRoute;
-use crate::support::{Status, lock};
+use crate::support::{Lifecycle, LifecycleOwner, Status, lock};
 use crate::{CancellationToken, Error, ErrorKind, QueueClient, Result, async_trait};
 
 /// A listener for one of its queues, with all layers of settings merged.
@@ -49,6 +48,7 @@ pub(crate) struct Pipeline {
     pub(crate) acks: AckStage,
     pub(crate) settler: Settler,
     numbers: AtomicU64,
+    lifecycle: Lifecycle,
     state: Mutex<State>,
     sources: TaskTracker,
     /// Ends lease renewal, and any poll that has outlasted the shutdown.
@@ -117,7 +117,9 @@ impl Pipeline {
         tokio::spawn(
             closed.clone().run_until_cancelled_owned(lease::keep(broker.clone(), settler.clone())),
         );
-        Ok(Arc::new(Self {
+        let (lifecycle, owner) = Lifecycle::new();
+        let pipeline = Arc::new(Self {
+            lifecycle,
             runner,
             back_pressure: parts.back_pressure,
             sink: parts.sink.unwrap_or_else(|| usual_sink(&broker.plan)),
@@ -138,7 +140,9 @@ impl Pipeline {
             dead_letters,
             settler,
             closed,
-        }))
+        });
+        tokio::spawn(pipeline.clone().follow_status(owner));
+        Ok(pipeline)
     }
 
     pub(crate) fn plan(&self) -> &Plan {
@@ -156,10 +160,6 @@ impl Pipeline {
     /// The first of `count` numbers that are not given out again, for polls and ledger keys.
     pub(crate) fn next_numbers(&self, count: u64) -> u64 {
         self.numbers.fetch_add(count, Ordering::Relaxed)
-    }
-
-    pub(crate) fn status(&self) -> Status {
-        lock(&self.state).status
     }
 
     /// For a source that has been halted: the token to go on with, or `None` if it is to end.
@@ -192,8 +192,8 @@ impl Running for Pipeline {
         Pipeline::context(self)
     }
 
-    fn runtime(&self) -> &Handle {
-        &self.settler.runtime
+    fn lifecycle(&self) -> &Lifecycle {
+        &self.lifecycle
     }
 
     fn starts_by_itself(&self) -> bool {
@@ -201,7 +201,44 @@ impl Running for Pipeline {
     }
 
     fn health(&self) -> Health {
-        Health::read(&self.broker, self.status())
+        Health::read(&self.broker, self.lifecycle.status())
+    }
+
+    fn set_draining(&self, is_draining: bool) {
+        self.ledger().write(|book| match is_draining {
+            true => book.drainers += 1,
+            false => book.drainers -= 1,
+        });
+    }
+
+    fn received_if_idle(&self) -> Option<u64> {
+        self.ledger().read(|book| (!book.has_work()).then_some(book.totals.received))
+    }
+
+    async fn is_empty(&self, _since: Instant) -> Result<bool> {
+        self.flush_until(|book| book.is_empty() || book.has_work()).await;
+        let (counted, capabilities) = (self.queue.own_stats().await?, &self.plan().capabilities);
+        // Counts that lag can be 0 while messages wait, so polls have to agree with them.
+        let is_sure = capabilities.exact_stats
+            || self.ledger().read(|book| book.has_been_quiet(capabilities.limits.quiet_time));
+        Ok(counted.total() == 0 && is_sure)
+    }
+}
+
+impl Pipeline {
+    async fn follow_status(self: Arc<Self>, mut owner: LifecycleOwner) {
+        loop {
+            match owner.changed().await {
+                Status::Running => {
+                    self.halt(Status::Paused);
+                    self.clone().resume();
+                }
+                Status::Paused => self.halt(Status::Paused),
+                _ => break,
+            }
+        }
+        self.halt(Status::Stopping);
+        owner.finish(self.shut_down().await);
     }
 
     fn resume(self: Arc<Self>) {
@@ -234,29 +271,6 @@ impl Running for Pipeline {
             self.settler.release_unstarted();
             self.acks.flush();
         }
-    }
-
-    fn set_draining(&self, is_draining: bool) {
-        self.ledger().write(|book| match is_draining {
-            true => book.drainers += 1,
-            false => book.drainers -= 1,
-        });
-    }
-
-    fn received_if_idle(&self) -> Option<u64> {
-        self.ledger().read(|book| (!book.has_work()).then_some(book.totals.received))
-    }
-
-    async fn is_empty(&self, _since: Instant) -> Result<bool> {
-        if self.status() != Status::Running {
-            return Ok(true);
-        }
-        self.flush_until(|book| book.is_empty() || book.has_work()).await;
-        let (counted, capabilities) = (self.queue.own_stats().await?, &self.plan().capabilities);
-        // Counts that lag can be 0 while messages wait, so polls have to agree with them.
-        let is_sure = capabilities.exact_stats
-            || self.ledger().read(|book| book.has_been_quiet(capabilities.limits.quiet_time));
-        Ok(counted.total() == 0 && is_sure)
     }
 
     async fn shut_down(&self) -> Result<()> {

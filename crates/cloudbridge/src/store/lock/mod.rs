@@ -18,6 +18,7 @@
 //! take it once they have watched that record stay the same for a whole lease.
 
 mod held;
+mod record;
 mod registry;
 
 use std::fmt;
@@ -25,15 +26,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cloudbridge_core::clock;
-use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 use uuid::Uuid;
 
 pub use self::held::HeldLock;
-pub(crate) use self::held::Validity;
+use self::record::{Holder, LockKey, Record};
 pub use self::registry::LockRegistry;
-pub(crate) use self::registry::{Register, Sighting};
+pub(crate) use self::registry::{LastChange, RegistryKey};
 use super::kv::Version;
+use super::lease::{Lease, Validity};
 use crate::{Error, ErrorKind, Result};
 
 pub(crate) const DEFAULT_LEASE: Duration = Duration::from_secs(60);
@@ -44,43 +45,26 @@ pub(crate) const LEAST_LEASE: Duration = Duration::from_millis(100);
 /// remembers how long the holder has been silent.
 #[must_use]
 pub struct Lock {
-    register: Register,
+    key: RegistryKey,
     owner: String,
     claim: String,
     lease: Duration,
     refresh: Duration,
     least_token: u64,
-    sighting: Sighting<Version>,
+    last_change: LastChange<Version>,
     last: Option<Validity>,
 }
 
-/// Never deleted, so that tokens keep growing.
-#[derive(Clone, Default, Deserialize, Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Record {
-    token: u64,
-    holder: Option<Holder>,
-}
-
-#[derive(Clone, PartialEq, Deserialize, Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Holder {
-    owner: String,
-    /// Tells contenders of one name apart.
-    claim: String,
-    lease_ms: u64,
-}
-
 impl Lock {
-    pub(crate) fn new(register: Register) -> Self {
+    pub(crate) fn new(key: RegistryKey) -> Self {
         Self {
-            register,
+            key,
             owner: owner_name(),
             claim: Uuid::new_v4().simple().to_string(),
             lease: DEFAULT_LEASE,
             refresh: DEFAULT_REFRESH,
             least_token: 1,
-            sighting: Sighting::default(),
+            last_change: LastChange::default(),
             last: None,
         }
     }
@@ -105,7 +89,7 @@ impl Lock {
 
     /// Keeps the lock here, in place of [`Cloud::kv`](crate::Cloud::kv).
     pub fn registry(mut self, registry: impl LockRegistry) -> Self {
-        self.register.registry = Arc::new(registry);
+        self.key.registry = Arc::new(registry);
         self
     }
 
@@ -126,13 +110,13 @@ impl Lock {
     /// Takes the lock if it is free, or if earlier calls saw it unchanged for its whole lease.
     pub async fn try_acquire(&mut self) -> Result<Option<HeldLock>> {
         let taken = self.take().await;
-        taken.map_err(|error| error.context(format_args!("cannot take {}", self.register)))
+        taken.map_err(|error| error.context(format_args!("cannot take {}", self.key)))
     }
 
     /// The name of whoever took the lock last and has not released it. It may have crashed since.
     pub async fn holder(&self) -> Result<Option<String>> {
-        let found = self.register.read::<Record>().await;
-        let found = found.map_err(|e| e.context(format_args!("cannot read {}", self.register)))?;
+        let found = self.key.read::<Record>().await;
+        let found = found.map_err(|e| e.context(format_args!("cannot read {}", self.key)))?;
         Ok(found.and_then(|(record, _)| Some(record.holder?.owner)))
     }
 
@@ -147,10 +131,10 @@ impl Lock {
             return Err(Error::new(ErrorKind::InvalidInput, problem));
         }
         let asked_at = Instant::now();
-        let (found, version) = self.register.read::<Record>().await?.unzip();
+        let (found, version) = self.key.read::<Record>().await?.unzip();
         let found = found.unwrap_or_default();
         if let Some((holder, version)) = found.holder.as_ref().zip(version.as_ref()) {
-            let silence = self.sighting.unchanged_for(version, asked_at);
+            let silence = self.last_change.unchanged_for(version, asked_at);
             let is_left_over =
                 holder.claim == self.claim && !self.last.as_ref().is_some_and(Validity::holds);
             if !is_left_over && silence < Duration::from_millis(holder.lease_ms) {
@@ -162,12 +146,10 @@ impl Lock {
         let (owner, claim) = (self.owner.clone(), self.claim.clone());
         let holder = Holder { owner, claim, lease_ms: self.lease.as_millis() as u64 };
         let record = Record { token: self.least_token, holder: Some(holder) };
-        let sent_at = Instant::now();
-        let Some(version) = self.register.write(&record, version).await? else { return Ok(None) };
-        let mut held =
-            HeldLock::keep(self.register.clone(), (record, version), self.lease, sent_at);
-        held.follows_a_crash = found.holder.is_some();
-        self.last = Some(held.validity().clone());
+        let key = LockKey { key: self.key.clone(), record };
+        let Some(lease) = Lease::take(key, version, self.lease).await? else { return Ok(None) };
+        let held = HeldLock::new(lease, found.holder.is_some());
+        self.last = Some(held.validity.clone());
         Ok(Some(held))
     }
 }
@@ -175,7 +157,7 @@ impl Lock {
 impl fmt::Debug for Lock {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Lock")
-            .field("key", &self.register.key)
+            .field("key", &self.key.key)
             .field("owner", &self.owner)
             .finish_non_exhaustive()
     }

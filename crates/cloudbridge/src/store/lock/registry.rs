@@ -9,9 +9,9 @@ use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
 use crate::link::Caller;
-use crate::store::kv::{PutOptions, Version};
+use crate::store::kv::{PutOptions, Version, unless_conflict};
 use crate::support::versioned;
-use crate::{Bytes, ErrorKind, KvClient, Result, async_trait};
+use crate::{Bytes, KvClient, Result, async_trait};
 
 /// Records under compare-and-set, from which locks are made. The default is a [`KvClient`].
 #[async_trait]
@@ -37,23 +37,20 @@ impl LockRegistry for KvClient {
     }
 
     async fn write(&self, key: &str, record: Bytes, expected: Option<Version>) -> Result<Version> {
-        let options = match expected {
-            Some(version) => PutOptions::new().if_version(version),
-            None => PutOptions::new().if_absent(),
-        };
+        let options = PutOptions::expecting(expected);
         self.put_with(&format!("{}{key}", Self::OUR_KEYS), record, options).await
     }
 }
 
 /// One key of a registry.
 #[derive(Clone)]
-pub(crate) struct Register {
+pub(crate) struct RegistryKey {
     pub(crate) registry: Arc<dyn LockRegistry>,
     pub(crate) key: String,
     pub(crate) caller: Caller,
 }
 
-impl Register {
+impl RegistryKey {
     pub(crate) async fn read<T: DeserializeOwned>(&self) -> Result<Option<(T, Version)>> {
         let found = self.caller.once(self.registry.read(&self.key)).await?;
         found.map(|(record, version)| Ok((versioned::decode(&record)?, version))).transpose()
@@ -66,14 +63,11 @@ impl Register {
         expected: Option<Version>,
     ) -> Result<Option<Version>> {
         let write = self.registry.write(&self.key, versioned::encode(record)?.into(), expected);
-        match self.caller.once(write).await {
-            Err(error) if error.kind() == ErrorKind::Conflict => Ok(None),
-            written => written.map(Some),
-        }
+        unless_conflict(self.caller.once(write).await)
     }
 }
 
-impl fmt::Display for Register {
+impl fmt::Display for RegistryKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (kind, name) = self.key.split_once('/').unwrap_or(("record", &self.key));
         f.write_str(&self.caller.hide_in(format!("the {kind} {name:?}")))
@@ -81,15 +75,15 @@ impl fmt::Display for Register {
 }
 
 /// How long something that another process keeps changing has stood still, on our own clock.
-pub(crate) struct Sighting<T>(Option<(T, Instant)>);
+pub(crate) struct LastChange<T>(Option<(T, Instant)>);
 
-impl<T> Default for Sighting<T> {
+impl<T> Default for LastChange<T> {
     fn default() -> Self {
         Self(None)
     }
 }
 
-impl<T: Clone + PartialEq> Sighting<T> {
+impl<T: Clone + PartialEq> LastChange<T> {
     /// `value` comes from a read that began at `asked_at`. Counting from the end of the first read
     /// to the start of the last, a slow answer or a pause of our own never adds to the time.
     pub(crate) fn unchanged_for(&mut self, value: &T, asked_at: Instant) -> Duration {

@@ -3,20 +3,26 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::fence::Fence;
+use super::checkpoint_writer::CheckpointWriter;
 use crate::handler::{BatchArgument, Delivery, FromDelivery, Needs};
 use crate::stream::{Position, RecordId};
 use crate::{BoxError, Result};
 
-/// A record's receipt.
-pub(crate) struct Origin {
-    pub(crate) id: RecordId,
-    pub(super) fence: Arc<Fence>,
+pub(super) struct RecordReceipt {
+    pub(super) id: RecordId,
+    pub(super) checkpoints: Arc<CheckpointWriter>,
 }
 
-impl Origin {
-    pub(crate) fn of(delivery: &Delivery) -> Option<&Self> {
+impl RecordReceipt {
+    fn of(delivery: &Delivery) -> Option<&Self> {
         delivery.held().receipt.get()
+    }
+}
+
+impl Delivery {
+    /// On a stream, the record's shard and position. Its partition key is the message's group.
+    pub fn record_id(&self) -> Option<&RecordId> {
+        RecordReceipt::of(self).map(|receipt| &receipt.id)
     }
 }
 
@@ -39,32 +45,32 @@ impl FromDelivery for RecordId {
 /// In [manual mode](crate::stream::CheckpointMode::Manual), a closed shard is finished once its
 /// last record is checkpointed or all of these are dropped. Its children wait until then.
 pub struct Checkpointer {
-    fence: Arc<Fence>,
+    checkpoints: Arc<CheckpointWriter>,
     position: Position,
 }
 
 impl Checkpointer {
-    fn new(fence: &Arc<Fence>, position: &Position) -> Self {
-        fence.checkpointers.send_modify(|count| *count += 1);
-        Self { fence: fence.clone(), position: position.clone() }
+    fn new(checkpoints: &Arc<CheckpointWriter>, position: &Position) -> Self {
+        checkpoints.checkpointers.send_modify(|count| *count += 1);
+        Self { checkpoints: checkpoints.clone(), position: position.clone() }
     }
 
     /// Says that this record and all before it in its shard are done. A later checkpoint stands.
     /// It fails with [`LeaseLost`](crate::ErrorKind::LeaseLost) once the shard has left this owner.
     pub async fn checkpoint(&self) -> Result<()> {
-        self.fence.save(Some(self.position.clone()), None).await
+        self.checkpoints.save(Some(self.position.clone()), None).await
     }
 }
 
 impl Clone for Checkpointer {
     fn clone(&self) -> Self {
-        Self::new(&self.fence, &self.position)
+        Self::new(&self.checkpoints, &self.position)
     }
 }
 
 impl Drop for Checkpointer {
     fn drop(&mut self) {
-        self.fence.checkpointers.send_modify(|count| *count -= 1);
+        self.checkpoints.checkpointers.send_modify(|count| *count -= 1);
     }
 }
 
@@ -75,8 +81,8 @@ impl FromDelivery for Checkpointer {
     }
 
     fn from_delivery(delivery: &Delivery) -> Result<Self, BoxError> {
-        let Origin { id, fence } = Origin::of(delivery).ok_or(NO_RECORD)?;
-        Ok(Self::new(fence, &id.position))
+        let RecordReceipt { id, checkpoints } = RecordReceipt::of(delivery).ok_or(NO_RECORD)?;
+        Ok(Self::new(checkpoints, &id.position))
     }
 }
 
@@ -93,6 +99,6 @@ impl BatchArgument for Checkpointer {
 
 impl fmt::Debug for Checkpointer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Checkpointer({}/{})", self.fence.shard, self.position)
+        write!(f, "Checkpointer({}/{})", self.checkpoints.shard, self.position)
     }
 }

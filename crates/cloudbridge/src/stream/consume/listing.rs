@@ -33,7 +33,7 @@ impl Listing {
     }
 }
 
-pub(super) struct ShardMap {
+pub(super) struct ShardCache {
     stream: Arc<Open>,
     current: Mutex<Arc<Listing>>,
     begun: AtomicU64,
@@ -41,7 +41,7 @@ pub(super) struct ShardMap {
     finished: tokio::sync::Mutex<u64>,
 }
 
-impl ShardMap {
+impl ShardCache {
     pub(super) async fn open(stream: Arc<Open>) -> Result<Self> {
         let current = Mutex::new(Arc::new(Listing::new(stream.driver.shards().await?)));
         Ok(Self { stream, current, begun: AtomicU64::new(0), finished: Default::default() })

@@ -1,25 +1,27 @@
 //! Listening to a stream as a member of a consumer group.
 //!
-//! The group's `roster` says who should read which shard, and each instance's `coordinator` keeps
-//! that true. Safety does not rest on it: the `owner` of a shard also takes its lease, and writes
-//! checkpoints only through its `fence`.
+//! The group's `assignment` says who should read which shard, and each instance's `membership` keeps
+//! that true. Its `coordinator` runs an `owner` for each of its shards. Safety does not rest on the
+//! assignment: an owner takes the shard's lease before it starts a `processor`, and checkpoints are
+//! stored only through a `checkpoint_writer`, which refuses a former owner.
 
-mod blueprint;
-mod board;
+mod assignment;
+mod checkpoint_writer;
 mod consumer;
 mod coordinator;
 mod drain;
 mod extract;
-mod fence;
 mod listing;
+mod membership;
 mod options;
 mod owner;
+mod processor;
 mod reader;
-mod roster;
-mod tenure;
+mod spec;
+mod state;
 
-pub(crate) use self::blueprint::{Blueprint, Listener};
 pub(crate) use self::consumer::Consumer;
 pub use self::extract::Checkpointer;
-pub(crate) use self::extract::Origin;
+use self::extract::RecordReceipt;
 pub use self::options::StreamOptions;
+pub(crate) use self::spec::{ConsumerSpec, StreamListener};

@@ -6,10 +6,10 @@ use cloudbridge_core::clock;
 use tokio::time::sleep;
 
 use super::Consumer;
-use super::board::ShardNotes;
-use super::fence::Fence;
-use super::roster::Scope;
-use super::tenure::Tenure;
+use super::assignment::ShardFilter;
+use super::checkpoint_writer::CheckpointWriter;
+use super::processor::ShardProcessor;
+use super::state::ShardState;
 use crate::store::lock::{HeldLock, Lock};
 use crate::stream::{Checkpoint, Position, Sequence, Shard, StartPosition};
 use crate::telemetry::Count;
@@ -24,9 +24,9 @@ pub(super) async fn run(
     id: &str,
     handover: &CancellationToken,
 ) -> Option<Sequence> {
-    let Consumer { plan, board, context, .. } = &**consumer;
-    board.notes().shards.insert(id.to_owned(), ShardNotes::default());
-    let mut lock = consumer.group.lock(id).owner(&consumer.name).lease_duration(plan.lease);
+    let Consumer { config, state, context, .. } = &**consumer;
+    state.lock().shards.insert(id.to_owned(), ShardState::default());
+    let mut lock = consumer.group.lock(id).owner(&consumer.name).lease_duration(config.lease);
     let (mut end, mut failures, mut refusals) = (None, 0, 0_u32);
     while end.is_none() && !handover.is_cancelled() {
         let turn = match lock.try_acquire().await {
@@ -50,14 +50,14 @@ pub(super) async fn run(
         if let Some(problem) = &problem {
             tracing::error!(listener = context.listener, shard = id, "{problem}");
         }
-        board.note(id, |notes, _| *notes = ShardNotes { problem, ..ShardNotes::default() });
+        state.update(id, |shard, _| *shard = ShardState { problem, ..ShardState::default() });
         end = turn.unwrap_or_default();
         if end.is_none() {
-            let wait = support::backoff(plan.refresh, plan.lease / 6, failures);
+            let wait = support::backoff(config.refresh, config.lease / 6, failures);
             handover.run_until_cancelled(sleep(wait)).await;
         }
     }
-    board.notes().shards.remove(id);
+    state.lock().shards.remove(id);
     end
 }
 
@@ -69,20 +69,20 @@ async fn own(
 ) -> Result<Option<Sequence>> {
     let listener = &consumer.context.listener;
     let outcome = async {
-        let fence = match claim(consumer, id, lock, &held).await? {
-            Claim::Made(fence) => fence,
+        let checkpoints = match claim(consumer, id, lock, &held).await? {
+            Claim::Made(checkpoints) => checkpoints,
             Claim::Finished(end) => return Ok(Some(end)),
             Claim::Outranked => return Ok(None),
         };
-        let (token, from) = (held.token(), fence.read().start);
+        let (token, from) = (held.token(), checkpoints.read().start);
         tracing::info!(listener, shard = id, token, %from, "took the shard");
-        consumer.board.note(id, |notes, _| (notes.is_owned, notes.problem) = (true, None));
-        let end = Tenure::new(consumer, fence, handover).run(&held).await;
+        consumer.state.update(id, |shard, _| (shard.is_owned, shard.problem) = (true, None));
+        let end = ShardProcessor::new(consumer, checkpoints, handover).run(&held).await;
         match end {
             Some(_) => tracing::info!(listener, shard = id, "finished the shard"),
             None if held.is_held() => tracing::info!(listener, shard = id, "handed the shard over"),
             None => {
-                consumer.board.note(id, |_, totals| totals.lost_leases += 1);
+                consumer.state.update(id, |_, totals| totals.lost_leases += 1);
                 consumer.context.probe.count(Count::LostLeases, 1);
                 tracing::warn!(
                     listener,
@@ -94,14 +94,14 @@ async fn own(
         Ok(end)
     };
     let outcome = outcome.await;
-    consumer.board.note(id, |notes, _| notes.is_owned = false);
+    consumer.state.update(id, |shard, _| shard.is_owned = false);
     // A failure is logged, and only makes the next owner wait.
     held.release().await.ok();
     outcome
 }
 
 enum Claim {
-    Made(Arc<Fence>),
+    Made(Arc<CheckpointWriter>),
     Finished(Sequence),
     /// The checkpoint has a later token than ours.
     Outranked,
@@ -129,8 +129,8 @@ async fn claim(consumer: &Consumer, id: &str, lock: &mut Lock, held: &HeldLock) 
                 break;
             }
             Some(mut stored @ Checkpoint { end: None, .. }) => {
-                stored.notes.crashes =
-                    stored.notes.crashes.saturating_add(held.follows_a_crash().into());
+                stored.metadata.crashes =
+                    stored.metadata.crashes.saturating_add(held.follows_a_crash.into());
                 Checkpoint { token, ..stored }
             }
             // The stream has been created anew since this shard was finished.
@@ -145,9 +145,9 @@ async fn claim(consumer: &Consumer, id: &str, lock: &mut Lock, held: &HeldLock) 
             (None, _) => {}
             (Some(_), Some(end)) => return Ok(Claim::Finished(end)),
             (Some(version), None) => {
-                let (group, validity) = (consumer.group.clone(), held.validity().clone());
-                let fence = Fence::new(group, id, validity, (checkpoint, version));
-                return Ok(Claim::Made(Arc::new(fence)));
+                let (group, validity) = (consumer.group.clone(), held.validity.clone());
+                let checkpoints = CheckpointWriter::new(group, id, validity, (checkpoint, version));
+                return Ok(Claim::Made(Arc::new(checkpoints)));
             }
         }
     }
@@ -155,8 +155,8 @@ async fn claim(consumer: &Consumer, id: &str, lock: &mut Lock, held: &HeldLock) 
 }
 
 async fn first_checkpoint(consumer: &Consumer, shard: &Shard) -> Result<Checkpoint> {
-    let Consumer { plan, group, .. } = consumer;
-    if let Some(table) = &plan.spring_table
+    let Consumer { config, group, .. } = consumer;
+    if let Some(table) = &config.spring_table
         && let Some(last) = group.spring_checkpoint(table, &shard.id).await?
     {
         // The binder marks a finished shard with its ending number.
@@ -164,19 +164,19 @@ async fn first_checkpoint(consumer: &Consumer, shard: &Shard) -> Result<Checkpoi
         let resume = StartPosition::After(Position::new(last, None));
         return Ok(Checkpoint { end, ..Checkpoint::new(0, resume) });
     }
-    if matches!(plan.scope, Scope::Shard(_)) {
-        return Ok(Checkpoint::new(0, plan.start.clone()));
+    if matches!(config.scope, ShardFilter::Shard(_)) {
+        return Ok(Checkpoint::new(0, config.start.clone()));
     }
 
-    let mut checkpoint = group.first_checkpoint(shard, plan.start.clone()).await?;
+    let mut checkpoint = group.first_checkpoint(shard, config.start.clone()).await?;
     let listing = consumer.shards.current();
     for parent in shard.parents.iter().filter(|parent| listing.get(parent).is_none()) {
         match group.load(parent).await? {
             Some((Checkpoint { end: None, .. }, _)) => {
                 consumer.report_loss(parent);
-                checkpoint.notes.lost_at = Some(clock::epoch_millis(clock::now()));
+                checkpoint.metadata.lost_at = Some(clock::epoch_millis(clock::now()));
             }
-            None if plan.start == StartPosition::Earliest => tracing::warn!(
+            None if config.start == StartPosition::Earliest => tracing::warn!(
                 listener = consumer.context.listener,
                 shard = shard.id,
                 parent,

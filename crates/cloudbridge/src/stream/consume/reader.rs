@@ -59,7 +59,7 @@ struct Fetched {
 
 impl<'a> Reader<'a> {
     pub(super) fn new(consumer: &'a Arc<Consumer>, mut read: Read) -> Self {
-        read.max = consumer.plan.records_limit;
+        read.max = consumer.config.records_limit;
         Self { consumer, read, is_first: true, due: Instant::now(), ahead: None, failures: 0 }
     }
 
@@ -86,14 +86,14 @@ impl<'a> Reader<'a> {
     }
 
     fn go_past(&mut self, fetched: &Fetched) {
-        let Consumer { plan, stream, board, .. } = &**self.consumer;
+        let Consumer { config, stream, state, .. } = &**self.consumer;
         let Page { records, asked_at, .. } = &fetched.page;
         if std::mem::take(&mut self.failures) > 0 {
-            board.set_problem(&self.read.shard, None);
+            state.set_problem(&self.read.shard, None);
         }
         let wait = match (records.items.is_empty(), records.is_caught_up) {
-            (true, true) => plan.consumer_backoff,
-            (false, _) if !fetched.is_cut_short => plan.idle_between_polls,
+            (true, true) => config.consumer_backoff,
+            (false, _) if !fetched.is_cut_short => config.idle_between_polls,
             _ => Duration::ZERO,
         };
         let (limits, bytes) = (stream.driver.limits(), fetched.read_bytes as f64);
@@ -102,7 +102,7 @@ impl<'a> Reader<'a> {
         (self.due, self.is_first) = (clock::after(least).max(*asked_at + wait), false);
 
         self.read.advance(records);
-        self.read.max = fetched.fitting.unwrap_or(self.read.max).clamp(1, plan.records_limit);
+        self.read.max = fetched.fitting.unwrap_or(self.read.max).clamp(1, config.records_limit);
         self.read.cursor.take_if(|cursor| cursor.as_str().is_empty());
         if records.next.is_some() {
             self.read_ahead();
@@ -110,17 +110,17 @@ impl<'a> Reader<'a> {
     }
 
     fn back_off(&mut self, error: &crate::Error) {
-        let (Consumer { plan, stream, context, board, .. }, shard) =
+        let (Consumer { config, stream, context, state, .. }, shard) =
             (&**self.consumer, &self.read.shard);
         self.failures = self.failures.saturating_add(1);
         if error.kind() == ErrorKind::Throttled && self.failures <= ORDINARY_THROTTLES {
             tracing::debug!(listener = context.listener, shard, "throttled: {error:#}");
         } else {
             tracing::error!(listener = context.listener, shard, "cannot read: {error:#}");
-            board.set_problem(shard, Some(format!("cannot read: {error:#}")));
+            state.set_problem(shard, Some(format!("cannot read: {error:#}")));
         }
         self.read.cursor.take_if(|_| !error.is_retryable());
-        let least = plan.consumer_backoff.max(stream.driver.limits().read_interval);
+        let least = config.consumer_backoff.max(stream.driver.limits().read_interval);
         self.due =
             clock::after(support::backoff(least, MAX_ERROR_BACKOFF, self.failures).max(least));
     }
@@ -132,7 +132,7 @@ async fn fetch(
     is_first: bool,
     due: Instant,
 ) -> Result<Fetched> {
-    let Consumer { budget, stream, board, plan, .. } = &*consumer;
+    let Consumer { budget, stream, state, config, .. } = &*consumer;
     if due > Instant::now() {
         sleep_until(due).await;
     }
@@ -145,7 +145,7 @@ async fn fetch(
     let mut records = records?;
 
     // A shard holds two pages: the one in hand, and the one read ahead.
-    let room = budget.bytes / 2 / board.notes().shards.len().max(1);
+    let room = budget.bytes / 2 / state.lock().shards.len().max(1);
     let (mut count, mut weight, mut kept) = (0, 0, 0);
     // The parts of an aggregated record are kept together, since they are read together.
     for parts in records.items.chunk_by(|one, next| one.position.sequence == next.position.sequence)
@@ -165,7 +165,7 @@ async fn fetch(
         read_bytes,
         // With a margin, so that most pages need not be cut.
         fitting: weight.checked_div(count).map(|each| room / 8 * 7 / each),
-        is_cut_short: is_too_large || count == asked_for && asked_for < plan.records_limit,
+        is_cut_short: is_too_large || count == asked_for && asked_for < config.records_limit,
         page: Page { bytes: size(&records.items), records, asked_at },
     })
 }

@@ -9,7 +9,7 @@ use crate::stream::{Sequence, Shard};
 
 #[derive(Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Roster {
+pub(super) struct Assignment {
     /// What `LATEST` means for this group, in milliseconds on the stream's clock.
     pub(super) latest: Option<u64>,
     /// The digest of the listing that the rest was worked out from.
@@ -20,25 +20,26 @@ pub(super) struct Roster {
 }
 
 #[derive(Deserialize, Serialize)]
-#[serde(rename_all = "camelCase")]
 pub(super) struct Member {
-    pub(super) beat: u64,
-    /// Others remove the member once its beat has stood still for this long.
-    pub(super) patience_ms: u64,
-    pub(super) scope: Scope,
+    #[serde(rename = "beat")]
+    pub(super) heartbeat: u64,
+    /// Others remove the member once its heartbeat has stood still for this long.
+    #[serde(rename = "patienceMs")]
+    pub(super) session_timeout_ms: u64,
+    pub(super) scope: ShardFilter,
     pub(super) shards: BTreeSet<String>,
 }
 
 /// The shards that a member may be given.
 #[derive(Clone, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) enum Scope {
+pub(super) enum ShardFilter {
     All,
     Index { count: u32, index: u32 },
     Shard(String),
 }
 
-impl Scope {
+impl ShardFilter {
     pub(super) fn covers(&self, id: &str) -> bool {
         match self {
             Self::All => true,
@@ -52,7 +53,7 @@ impl Scope {
     }
 }
 
-impl Roster {
+impl Assignment {
     pub(super) fn is_finished(&self, shard: &Shard) -> bool {
         shard.end.is_some() && self.finished.get(&shard.id) == shard.end.as_ref()
     }
@@ -69,13 +70,13 @@ impl Roster {
     /// The shards of an index that wait for another index, which is not running, with that parent.
     pub(super) fn orphans<'a>(
         &'a self,
-        of: &'a Scope,
+        of: &'a ShardFilter,
         listing: &'a Listing,
     ) -> impl Iterator<Item = (&'a str, &'a str)> {
         let ours = listing
             .shards
             .iter()
-            .filter(move |it| matches!(of, Scope::Index { .. }) && of.covers(&it.id));
+            .filter(move |it| matches!(of, ShardFilter::Index { .. }) && of.covers(&it.id));
         ours.filter_map(|shard| {
             let parent = self.unfinished_parent(shard, listing)?;
             let is_read = self.members.values().any(|member| member.scope.covers(&parent.id));
@@ -94,8 +95,8 @@ impl Roster {
         let is_ready: BTreeMap<&str, bool> = unfinished
             .map(|shard| (shard.id.as_str(), self.unfinished_parent(shard, listing).is_none()))
             .collect();
-        let may_read = |scope: &Scope, id: &str| {
-            let is_next = |is_ready: &bool| *is_ready || matches!(scope, Scope::Shard(_));
+        let may_read = |scope: &ShardFilter, id: &str| {
+            let is_next = |is_ready: &bool| *is_ready || matches!(scope, ShardFilter::Shard(_));
             scope.covers(id) && is_ready.get(id).is_some_and(is_next)
         };
 
@@ -122,7 +123,7 @@ impl Roster {
 /// From the heaviest member that can give a shard to one with at least two fewer.
 fn next_move(
     lightest_first: &[&mut Member],
-    may_read: impl Fn(&Scope, &str) -> bool,
+    may_read: impl Fn(&ShardFilter, &str) -> bool,
 ) -> Option<(usize, usize, String)> {
     lightest_first.iter().enumerate().rev().find_map(|(from, giver)| {
         let takers =

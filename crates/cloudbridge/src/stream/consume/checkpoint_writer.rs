@@ -6,12 +6,12 @@ use cloudbridge_core::stream::Read;
 use tokio::sync::watch;
 
 use crate::store::kv::Version;
-use crate::store::lock::Validity;
-use crate::stream::{Checkpoint, ConsumerGroup, Notes, Position, Sequence};
+use crate::store::lease::Validity;
+use crate::stream::{Checkpoint, ConsumerGroup, Metadata, Position, Sequence};
 use crate::support::lock;
 use crate::{Error, ErrorKind, Result};
 
-pub(super) struct Fence {
+pub(super) struct CheckpointWriter {
     pub(super) shard: Arc<str>,
     pub(super) validity: Validity,
     /// How many [`Checkpointer`](crate::stream::consume::Checkpointer)s there are. It is also touched by each save.
@@ -19,25 +19,25 @@ pub(super) struct Fence {
     group: ConsumerGroup,
     saved: Mutex<Checkpoint>,
     /// Locked for a whole save.
-    writer: tokio::sync::Mutex<Writer>,
+    writes: tokio::sync::Mutex<Writes>,
 }
 
-struct Writer {
+struct Writes {
     version: Version,
     /// The furthest that we have tried to save. A save that failed may have been stored anyway.
     furthest: Option<Position>,
 }
 
-impl Fence {
+impl CheckpointWriter {
     pub(super) fn new(
         group: ConsumerGroup,
         shard: &str,
         validity: Validity,
         (saved, version): (Checkpoint, Version),
     ) -> Self {
-        let writer = Writer { version, furthest: None }.into();
+        let writes = Writes { version, furthest: None }.into();
         let (checkpointers, saved) = (watch::Sender::new(0), Mutex::new(saved));
-        Self { shard: shard.into(), validity, checkpointers, group, saved, writer }
+        Self { shard: shard.into(), validity, checkpointers, group, saved, writes }
     }
 
     /// The read that follows the checkpoint.
@@ -45,12 +45,12 @@ impl Fence {
         lock(&self.saved).read(&self.shard, 1)
     }
 
-    pub(super) fn noted<T>(&self, read: impl FnOnce(&Notes) -> T) -> T {
-        read(&lock(&self.saved).notes)
+    pub(super) fn metadata<T>(&self, read: impl FnOnce(&Metadata) -> T) -> T {
+        read(&lock(&self.saved).metadata)
     }
 
     /// Whether saving `position` would change anything.
-    pub(super) fn lacks(&self, position: Option<&Position>) -> bool {
+    pub(super) fn is_behind(&self, position: Option<&Position>) -> bool {
         position.is_some() && position != lock(&self.saved).position()
     }
 
@@ -63,8 +63,8 @@ impl Fence {
         self.write(position, |next| next.end = end.or(next.end.take())).await
     }
 
-    pub(super) async fn note(&self, change: impl FnOnce(&mut Notes)) -> Result<()> {
-        self.write(None, |next| change(&mut next.notes)).await
+    pub(super) async fn save_metadata(&self, change: impl FnOnce(&mut Metadata)) -> Result<()> {
+        self.write(None, |next| change(&mut next.metadata)).await
     }
 
     async fn write(
@@ -72,28 +72,28 @@ impl Fence {
         position: Option<Position>,
         change: impl FnOnce(&mut Checkpoint),
     ) -> Result<()> {
-        let mut writer = self.writer.lock().await;
-        writer.furthest = writer.furthest.take().max(position);
+        let mut writes = self.writes.lock().await;
+        writes.furthest = writes.furthest.take().max(position);
         let saved = lock(&self.saved).clone();
         let mut next = saved.clone();
-        writer.furthest.iter().for_each(|done| next.advance(done));
+        writes.furthest.iter().for_each(|done| next.advance(done));
         change(&mut next);
         if next == saved {
             return Ok(());
         }
         while self.validity.holds() {
-            let expected = Some(writer.version.clone());
+            let expected = Some(writes.version.clone());
             if let Some(version) = self.group.save(&self.shard, &next, expected).await? {
-                (writer.version, *lock(&self.saved)) = (version, next);
+                (writes.version, *lock(&self.saved)) = (version, next);
                 self.checkpointers.send_modify(|_| {});
                 return Ok(());
             }
             // The save that came first may be one of ours, whose answer was lost.
             match self.group.load(&self.shard).await? {
                 Some((found, version))
-                    if found.token == next.token && version != writer.version =>
+                    if found.token == next.token && version != writes.version =>
                 {
-                    writer.version = version;
+                    writes.version = version;
                 }
                 _ => self.validity.end(),
             }

@@ -6,25 +6,26 @@ use std::time::Duration;
 use cloudbridge_core::stream::StreamLimits;
 
 use super::StreamOptions;
-use super::roster::Scope;
+use super::assignment::ShardFilter;
 use crate::config::Written;
 use crate::handler::options::Parts;
 use crate::handler::{
     Context, DeadLetterPublisher, Erased, ListenerOptions, ListenerSettings, OnExhausted, States,
 };
-use crate::queue::consume::plan::{DEFAULT_MAX_DELIVERIES, refuse};
+use crate::queue::consume::plan::{DEFAULT_MAX_DELIVERIES, refuse, time};
 use crate::store::lock::{DEFAULT_LEASE, DEFAULT_REFRESH};
 use crate::stream::{CheckpointMode, ConsumerGroup, GroupSettings, StartPosition, check_name};
 use crate::{Cloud, Result};
 
 /// As it was registered.
-pub(crate) struct Listener {
+pub(crate) struct StreamListener {
     pub(crate) stream: String,
     pub(crate) options: StreamOptions,
     pub(crate) handler: Arc<Erased>,
 }
 
-pub(crate) struct Blueprint {
+/// With all layers of its settings merged.
+pub(crate) struct ConsumerSpec {
     pub(crate) context: Context,
     pub(crate) settings: ListenerSettings,
     pub(super) group: ConsumerGroup,
@@ -37,8 +38,8 @@ pub(crate) struct Blueprint {
 }
 
 /// The settings of a group's member, with their defaults.
-pub(super) struct Plan {
-    pub(super) scope: Scope,
+pub(super) struct ConsumerConfig {
+    pub(super) scope: ShardFilter,
     pub(super) start: StartPosition,
     pub(super) spring_table: Option<String>,
     pub(super) checkpoint_mode: CheckpointMode,
@@ -50,15 +51,18 @@ pub(super) struct Plan {
     pub(super) consumer_backoff: Duration,
     pub(super) lease: Duration,
     pub(super) refresh: Duration,
+    pub(super) auto_startup: bool,
+    pub(super) handlers_shutdown: Duration,
+    pub(super) checkpoints_shutdown: Duration,
 }
 
-impl Listener {
-    pub(crate) fn blueprint(
+impl StreamListener {
+    pub(crate) fn spec(
         &self,
         cloud: &Cloud,
         shared: &ListenerOptions,
         states: &States,
-    ) -> Result<Blueprint> {
+    ) -> Result<ConsumerSpec> {
         let Self { options, handler, .. } = self;
         let name = cloud.config().expand(&self.stream)?;
         let stream = cloud.stream(&name);
@@ -78,7 +82,7 @@ impl Listener {
 
         let id = options.id.clone().unwrap_or(source);
         let dead_letters = [&options.dead_letter, &configured.dead_letter, &shared.dead_letter];
-        Ok(Blueprint {
+        Ok(ConsumerSpec {
             context: Context {
                 scope: crate::layers::idempotency::Scope::of_stream(
                     &id,
@@ -104,7 +108,7 @@ impl Listener {
     }
 }
 
-impl Blueprint {
+impl ConsumerSpec {
     pub(crate) fn check(&self) -> Result<()> {
         let sharing = &self.sharing;
         if let Err(wrong) = sharing.check() {
@@ -148,18 +152,18 @@ impl Blueprint {
         mistakes.into_iter().find(|(is_made, _)| *is_made).map_or(Ok(()), |(_, why)| refuse(why))
     }
 
-    pub(super) fn plan(&self, limits: &StreamLimits) -> Plan {
+    pub(super) fn config(&self, limits: &StreamLimits) -> ConsumerConfig {
         let sharing = self.sharing.clone();
         let or_seconds =
             |time: Option<Written>, usual| time.map_or(Duration::from_secs(usual), |t| t.0);
         let (lease, refresh) = self.lease_and_refresh();
-        Plan {
+        ConsumerConfig {
             scope: match (sharing.shard_id, sharing.instance_count) {
-                (Some(shard), _) => Scope::Shard(shard),
+                (Some(shard), _) => ShardFilter::Shard(shard),
                 (_, Some(count @ 2..)) => {
-                    Scope::Index { count, index: sharing.instance_index.unwrap_or(0) }
+                    ShardFilter::Index { count, index: sharing.instance_index.unwrap_or(0) }
                 }
-                _ => Scope::All,
+                _ => ShardFilter::All,
             },
             start: sharing.shard_iterator_type.unwrap_or(match sharing.group {
                 Some(_) => StartPosition::Earliest,
@@ -175,6 +179,9 @@ impl Blueprint {
             consumer_backoff: or_seconds(sharing.consumer_backoff, 1),
             lease,
             refresh,
+            auto_startup: self.settings.auto_startup.unwrap_or_default(),
+            handlers_shutdown: time(self.settings.listener_shutdown_timeout),
+            checkpoints_shutdown: time(self.settings.acknowledgement_shutdown_timeout),
         }
     }
 

@@ -6,7 +6,7 @@ use cloudbridge_core::clock;
 use cloudbridge_core::stream::{Read, Records};
 use tokio::time::Instant;
 
-use super::Tenure;
+use super::ShardProcessor;
 use crate::stream::StartPosition;
 
 /// Between two looks behind a stopped shard.
@@ -14,33 +14,36 @@ const LOOK_AGAIN: Duration = Duration::from_secs(10);
 /// How often in one retention a quiet shard stores that it is caught up.
 const PROOFS_IN_A_RETENTION: u32 = 24;
 
-impl Tenure<'_> {
+impl ShardProcessor<'_> {
     /// Stores what a page says of the shard, so that `status` and a later owner can tell a loss.
     pub(super) async fn account_for(&mut self, page: &Records) -> Option<()> {
-        let (fence, now) = (self.fence.clone(), clock::now());
+        let (checkpoints, now) = (self.checkpoints.clone(), clock::now());
         if page.has_gap {
-            self.consumer.report_loss(&fence.shard);
+            self.consumer.report_loss(&checkpoints.shard);
         }
-        let has_no_start = self.done.is_none() && fence.read().start.position().is_none();
+        let has_no_start = self.done.is_none() && checkpoints.read().start.position().is_none();
         let first = page.first.clone().filter(|_| page.has_gap || has_no_start);
         let is_stale = |retention: Duration| {
             let age = |time: SystemTime| now.duration_since(time).unwrap_or_default();
-            fence.read().caught_up_at.is_none_or(|at| age(at) > retention / PROOFS_IN_A_RETENTION)
+            checkpoints
+                .read()
+                .caught_up_at
+                .is_none_or(|at| age(at) > retention / PROOFS_IN_A_RETENTION)
         };
         let is_quiet = page.is_caught_up && page.items.is_empty();
         let proves = is_quiet
             && self.consumer.stream.driver.limits().retention.is_some_and(is_stale)
-            && !fence.lacks(self.done.as_ref());
+            && !checkpoints.is_behind(self.done.as_ref());
         if page.has_gap || first.is_some() || proves {
             let now = Some(clock::epoch_millis(now));
             let save = || {
-                fence.note(|notes| {
-                    notes.first = first.clone().or(notes.first.take());
-                    notes.lost_at = if page.has_gap { now } else { notes.lost_at };
-                    notes.caught_up_at = if proves { now } else { notes.caught_up_at };
+                checkpoints.save_metadata(|metadata| {
+                    metadata.first = first.clone().or(metadata.first.take());
+                    metadata.lost_at = if page.has_gap { now } else { metadata.lost_at };
+                    metadata.caught_up_at = if proves { now } else { metadata.caught_up_at };
                 })
             };
-            self.insist(save).await?;
+            self.save_until_stored(save).await?;
         }
         Some(())
     }
@@ -51,7 +54,7 @@ impl Tenure<'_> {
             return;
         };
         self.next_look = clock::after(LOOK_AGAIN);
-        let (consumer, shard) = (self.consumer, &*self.fence.shard);
+        let (consumer, shard) = (self.consumer, &*self.checkpoints.shard);
         let read = Read::new(shard, StartPosition::After(last.position.clone()), 1);
         match self.leave.run_until_cancelled(consumer.stream.driver.read_once(read)).await {
             Some(Ok(page)) if page.has_gap => consumer.report_loss(shard),

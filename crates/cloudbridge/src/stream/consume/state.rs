@@ -16,12 +16,12 @@ pub(super) const LOSS: &str = "records may be lost, as they aged out before the 
                                them; keep the group running, or raise the stream's retention";
 
 #[derive(Default)]
-pub(super) struct Board(Mutex<Notes>);
+pub(super) struct SharedState(Mutex<ConsumerState>);
 
 #[derive(Default)]
-pub(super) struct Notes {
-    /// Those that the roster has given to us.
-    pub(super) shards: BTreeMap<String, ShardNotes>,
+pub(super) struct ConsumerState {
+    /// Those that the assignment has given to us.
+    pub(super) shards: BTreeMap<String, ShardState>,
     pub(super) totals: Totals,
     /// Why the last checkpoint before a handover was not stored.
     pub(super) unsaved: Option<Error>,
@@ -31,11 +31,11 @@ pub(super) struct Notes {
 }
 
 #[derive(Default)]
-pub(super) struct ShardNotes {
+pub(super) struct ShardState {
     pub(super) is_owned: bool,
     pub(super) problem: Option<String>,
     /// Why it is stopped at a record.
-    pub(super) hold: Option<String>,
+    pub(super) blocked: Option<String>,
     pub(super) is_waiting: bool,
     /// Records that are read and not done, and how many of those the handler has.
     pub(super) pending: usize,
@@ -47,40 +47,40 @@ pub(super) struct ShardNotes {
     pub(super) caught_up_at: Option<Instant>,
 }
 
-impl Board {
-    pub(super) fn notes(&self) -> MutexGuard<'_, Notes> {
+impl SharedState {
+    pub(super) fn lock(&self) -> MutexGuard<'_, ConsumerState> {
         lock(&self.0)
     }
 
-    pub(super) fn note(&self, shard: &str, change: impl FnOnce(&mut ShardNotes, &mut Totals)) {
-        let Notes { shards, totals, .. } = &mut *self.notes();
-        if let Some(notes) = shards.get_mut(shard) {
-            change(notes, totals);
+    pub(super) fn update(&self, shard: &str, change: impl FnOnce(&mut ShardState, &mut Totals)) {
+        let ConsumerState { shards, totals, .. } = &mut *self.lock();
+        if let Some(state) = shards.get_mut(shard) {
+            change(state, totals);
         }
     }
 
     pub(super) fn set_problem(&self, shard: &str, problem: Option<String>) {
-        self.note(shard, |notes, _| notes.problem = problem);
+        self.update(shard, |it, _| it.problem = problem);
     }
 
     pub(super) fn set_group_problem(&self, error: Option<Error>) {
-        self.notes().group_problem = error;
+        self.lock().group_problem = error;
     }
 
     /// Returns whether it is news.
-    pub(super) fn note_loss(&self, shard: &str) -> bool {
-        let losses = &mut self.notes().losses;
+    pub(super) fn record_loss(&self, shard: &str) -> bool {
+        let losses = &mut self.lock().losses;
         losses.retain(|_, at| at.elapsed() < LOSS_SHOWS);
         losses.insert(shard.to_owned(), Instant::now()).is_none()
     }
 
     pub(super) fn health(&self, context: &Context, status: Status) -> Health {
-        let notes = self.notes();
+        let state = self.lock();
         let mut health = Health {
             listener: context.listener.clone(),
             queue: context.queue.clone(),
             status,
-            problems: notes.group_problem.iter().map(|error| format!("{error:#}")).collect(),
+            problems: state.group_problem.iter().map(|error| format!("{error:#}")).collect(),
             held_groups: Vec::new(),
             shards: Vec::new(),
             running: 0,
@@ -88,12 +88,12 @@ impl Board {
             waiting: 0,
             settling: 0,
             bytes: 0,
-            totals: notes.totals,
+            totals: state.totals,
         };
-        for (id, shard) in &notes.shards {
-            let problems = shard.hold.iter().chain(&shard.problem);
+        for (id, shard) in &state.shards {
+            let problems = shard.blocked.iter().chain(&shard.problem);
             health.problems.extend(problems.map(|problem| format!("{id}: {problem}")));
-            health.held_groups.extend(shard.hold.as_ref().map(|_| id.clone()));
+            health.held_groups.extend(shard.blocked.as_ref().map(|_| id.clone()));
             health
                 .shards
                 .extend(shard.is_owned.then(|| ShardHealth { id: id.clone(), lag: shard.lag() }));
@@ -102,13 +102,13 @@ impl Board {
             health.running += shard.running;
             health.bytes += shard.bytes;
         }
-        let losses = notes.losses.iter().filter(|(_, at)| at.elapsed() < LOSS_SHOWS);
+        let losses = state.losses.iter().filter(|(_, at)| at.elapsed() < LOSS_SHOWS);
         health.problems.extend(losses.map(|(id, _)| format!("{id}: {LOSS}")));
         health
     }
 }
 
-impl ShardNotes {
+impl ShardState {
     /// It grows while the records of a read are not done, so that a stuck shard shows.
     fn lag(&self) -> Duration {
         match self.last_read {

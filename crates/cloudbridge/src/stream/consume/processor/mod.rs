@@ -1,4 +1,5 @@
-//! One owner's time with a shard: pages are read, handled and checkpointed, in that order.
+//! Works through one shard while its lease is held: pages are read, handled and checkpointed, in
+//! that order.
 
 mod handle;
 mod loss;
@@ -14,10 +15,10 @@ use cloudbridge_core::stream::{NewRecord, Record};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use self::handle::Slot;
-use super::board::ShardNotes;
-use super::fence::Fence;
+use super::checkpoint_writer::CheckpointWriter;
 use super::reader::{Page, Reader};
-use super::{Consumer, Origin};
+use super::state::ShardState;
+use super::{Consumer, RecordReceipt};
 use crate::handler::{Held, Totals};
 use crate::layers::babel::binding;
 use crate::store::lock::HeldLock;
@@ -31,9 +32,9 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const LAST_TRIES: u32 = 4;
 
 /// A method that returns `None` means that the shard must be left.
-pub(super) struct Tenure<'a> {
+pub(super) struct ShardProcessor<'a> {
     consumer: &'a Consumer,
-    fence: Arc<Fence>,
+    checkpoints: Arc<CheckpointWriter>,
     reader: Reader<'a>,
     /// Cancelled for a handover or a lost lease. Nothing starts after it.
     leave: CancellationToken,
@@ -59,26 +60,26 @@ struct Pending {
     failures: u32,
 }
 
-impl<'a> Tenure<'a> {
+impl<'a> ShardProcessor<'a> {
     pub(super) fn new(
         consumer: &'a Arc<Consumer>,
-        fence: Arc<Fence>,
+        checkpoints: Arc<CheckpointWriter>,
         handover: &CancellationToken,
     ) -> Self {
         Self {
             consumer,
-            reader: Reader::new(consumer, fence.read()),
-            is_searching: fence.noted(|notes| notes.crashes >= suspect::CRASHES_TO_SUSPECT),
-            fence,
+            reader: Reader::new(consumer, checkpoints.read()),
+            is_searching: checkpoints.metadata(|it| it.crashes >= suspect::CRASHES_TO_SUSPECT),
+            checkpoints,
             leave: handover.child_token(),
             stop: consumer.overdue.child_token(),
             pending: VecDeque::new(),
             slot: None,
-            window: consumer.plan.records_limit,
+            window: consumer.config.records_limit,
             done: None,
             next_look: Instant::now(),
             has_warned: false,
-            next_periodic: clock::after(consumer.plan.checkpoint_interval),
+            next_periodic: clock::after(consumer.config.checkpoint_interval),
         }
     }
 
@@ -104,8 +105,9 @@ impl<'a> Tenure<'a> {
 
     async fn consume(&mut self) -> Option<Sequence> {
         loop {
-            let mode = self.consumer.plan.checkpoint_mode;
-            let is_owed = mode == CheckpointMode::Periodic && self.fence.lacks(self.done.as_ref());
+            let mode = self.consumer.config.checkpoint_mode;
+            let is_owed =
+                mode == CheckpointMode::Periodic && self.checkpoints.is_behind(self.done.as_ref());
             let page = tokio::select! {
                 biased;
                 () = self.leave.cancelled() => return None,
@@ -129,31 +131,31 @@ impl<'a> Tenure<'a> {
             if mode == CheckpointMode::Batch {
                 self.checkpoint().await?;
             }
-            self.is_searching &= self.fence.noted(|notes| notes.crashes > 0);
-            self.note(|notes, _| (notes.bytes, notes.caught_up_at) = (0, caught_up_at));
+            self.is_searching &= self.checkpoints.metadata(|it| it.crashes > 0);
+            self.update_state(|shard, _| (shard.bytes, shard.caught_up_at) = (0, caught_up_at));
         }
     }
 
     fn admit(&mut self, Page { records, asked_at, bytes }: Page) {
         self.pending = records.items.into_iter().map(|it| self.hold(it, asked_at)).collect();
         self.consumer.context.probe.count(Count::Consumed, self.pending.len());
-        self.note(|notes, totals| {
-            (notes.pending, notes.bytes) = (self.pending.len(), bytes);
-            notes.last_read = Some((records.behind, asked_at));
+        self.update_state(|shard, totals| {
+            (shard.pending, shard.bytes) = (self.pending.len(), bytes);
+            shard.last_read = Some((records.behind, asked_at));
             totals.received += self.pending.len() as u64;
         });
     }
 
     fn hold(&self, record: Record, received_at: Instant) -> Pending {
         let Record { content: NewRecord { key, body, .. }, position, arrived_at, .. } = record;
-        let id = RecordId::new(self.fence.shard.clone(), position.clone());
+        let id = RecordId::new(self.checkpoints.shard.clone(), position.clone());
         let message = Message::new(body);
         let message = if key.is_empty() { message } else { message.with_group(key) };
         let has_envelopes = self.consumer.context.has_envelopes;
         let held = Held {
             key: 0,
             id: id.to_string(),
-            receipt: Receipt::new(Origin { id, fence: self.fence.clone() }),
+            receipt: Receipt::new(RecordReceipt { id, checkpoints: self.checkpoints.clone() }),
             reading: has_envelopes.then(|| binding::read(&message).map(Arc::new)),
             parcel: Parcel::new(message),
             deliveries: None,
@@ -167,73 +169,83 @@ impl<'a> Tenure<'a> {
 
     /// Stores how far the handler has come, unless that is left to the handler.
     async fn checkpoint(&mut self) -> Option<()> {
-        let plan = &self.consumer.plan;
-        if plan.checkpoint_mode != CheckpointMode::Manual && self.fence.lacks(self.done.as_ref()) {
-            let (fence, done) = (self.fence.clone(), self.done.clone());
-            self.insist(|| fence.save(done.clone(), None)).await?;
-            self.next_periodic = clock::after(plan.checkpoint_interval);
+        let config = &self.consumer.config;
+        if config.checkpoint_mode != CheckpointMode::Manual
+            && self.checkpoints.is_behind(self.done.as_ref())
+        {
+            let (checkpoints, done) = (self.checkpoints.clone(), self.done.clone());
+            self.save_until_stored(|| checkpoints.save(done.clone(), None)).await?;
+            self.next_periodic = clock::after(config.checkpoint_interval);
         }
         Some(())
     }
 
     async fn finish(&mut self) -> Option<Sequence> {
-        let (consumer, fence, done) = (self.consumer, self.fence.clone(), self.done.clone());
-        if consumer.plan.checkpoint_mode == CheckpointMode::Manual {
-            let mut checkpointers = fence.checkpointers.subscribe();
-            let is_settled = |count: &usize| *count == 0 || !fence.lacks(done.as_ref());
+        let (consumer, checkpoints, done) =
+            (self.consumer, self.checkpoints.clone(), self.done.clone());
+        if consumer.config.checkpoint_mode == CheckpointMode::Manual {
+            let mut checkpointers = checkpoints.checkpointers.subscribe();
+            let is_settled = |count: &usize| *count == 0 || !checkpoints.is_behind(done.as_ref());
             if !is_settled(&checkpointers.borrow()) {
-                tracing::info!(shard = &*fence.shard, "the shard waits for its last checkpoint");
+                tracing::info!(
+                    shard = &*checkpoints.shard,
+                    "the shard waits for its last checkpoint"
+                );
             }
             let settled = async { checkpointers.wait_for(is_settled).await.is_ok() };
             self.leave.run_until_cancelled(settled).await?;
         }
         let mark = || async {
             let listing = consumer.shards.fresh().await?;
-            let end = listing.get(&fence.shard).and_then(|shard| shard.end.clone());
+            let end = listing.get(&checkpoints.shard).and_then(|shard| shard.end.clone());
             let problem = "the shard has ended, but is not yet listed as closed";
             let end = end.ok_or_else(|| Error::new(ErrorKind::Unavailable, problem))?;
-            fence.save(done.clone(), Some(end.clone())).await.map(|()| end)
+            checkpoints.save(done.clone(), Some(end.clone())).await.map(|()| end)
         };
-        self.insist(mark).await
+        self.save_until_stored(mark).await
     }
 
     /// The shard goes no further until a checkpoint is stored, so that a crash repeats no more than
     /// the mode says.
-    async fn insist<T, F: Future<Output = Result<T>>>(
+    async fn save_until_stored<T, F: Future<Output = Result<T>>>(
         &mut self,
         save: impl Fn() -> F,
     ) -> Option<T> {
-        let Consumer { board, context, plan, .. } = self.consumer;
+        let Consumer { state, context, config, .. } = self.consumer;
         let (mut failures, mut last_tries) = (0_u32, 0);
         loop {
             let error = match save().await {
                 Ok(saved) => {
-                    board.set_problem(&self.fence.shard, None);
+                    state.set_problem(&self.checkpoints.shard, None);
                     return Some(saved);
                 }
                 Err(error) if error.kind() == ErrorKind::LeaseLost => return None,
                 Err(error) => error,
             };
-            tracing::error!(listener = context.listener, shard = &*self.fence.shard, "{error:#}");
-            self.note(|notes, totals| {
-                notes.problem = Some(format!("{error:#}"));
+            tracing::error!(
+                listener = context.listener,
+                shard = &*self.checkpoints.shard,
+                "{error:#}"
+            );
+            self.update_state(|shard, totals| {
+                shard.problem = Some(format!("{error:#}"));
                 totals.failed_acks += 1;
             });
             (self.slot, failures) = (None, failures.saturating_add(1));
             if self.leave.is_cancelled() {
                 last_tries += 1;
                 if last_tries == LAST_TRIES {
-                    board.notes().unsaved = Some(error);
+                    state.lock().unsaved = Some(error);
                     return None;
                 }
                 sleep(FIRST_BACKOFF).await;
             }
-            let wait = support::backoff(FIRST_BACKOFF, plan.lease / 12, failures);
+            let wait = support::backoff(FIRST_BACKOFF, config.lease / 12, failures);
             self.leave.run_until_cancelled(sleep(wait)).await;
         }
     }
 
-    fn note(&self, change: impl FnOnce(&mut ShardNotes, &mut Totals)) {
-        self.consumer.board.note(&self.fence.shard, change);
+    fn update_state(&self, change: impl FnOnce(&mut ShardState, &mut Totals)) {
+        self.consumer.state.update(&self.checkpoints.shard, change);
     }
 }

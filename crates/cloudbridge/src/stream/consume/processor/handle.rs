@@ -5,12 +5,13 @@ use std::time::Duration;
 use tokio::sync::SemaphorePermit;
 use tokio::time::{Instant, sleep};
 
-use super::{Pending, Tenure};
+use super::{Pending, ShardProcessor};
 use crate::handler::retry::{REST, shown};
 use crate::handler::{
     Call, Context, DeadLetter, DeadLetterPublisher, Delivery, Failure, Verdict, attempt,
 };
 use crate::stream::CheckpointMode;
+use crate::support::Status;
 use crate::telemetry::Count;
 
 /// A shard keeps its slot for this long, so that quick handlers do not queue for each record.
@@ -21,7 +22,7 @@ pub(super) struct Slot<'a> {
     _permits: (SemaphorePermit<'a>, Option<SemaphorePermit<'a>>),
 }
 
-impl Tenure<'_> {
+impl ShardProcessor<'_> {
     pub(super) async fn handle_pending(&mut self) -> Option<()> {
         let consumer = self.consumer;
         while !self.pending.is_empty() {
@@ -30,12 +31,12 @@ impl Tenure<'_> {
             } else {
                 self.take_slots(1).await?;
                 // A batch must stop short of a record that is to run alone.
-                let is_near_suspect = self.fence.noted(|notes| notes.suspect.is_some());
+                let is_near_suspect = self.checkpoints.metadata(|it| it.suspect.is_some());
                 let batches = consumer.runner.batch.is_some() && !is_near_suspect;
                 let deliveries = self.attempt(if batches { self.window } else { 1 }).await;
                 self.conclude(&deliveries).await?;
             }
-            let is_due = match consumer.plan.checkpoint_mode {
+            let is_due = match consumer.config.checkpoint_mode {
                 CheckpointMode::Record => true,
                 CheckpointMode::Periodic => Instant::now() >= self.next_periodic,
                 _ => false,
@@ -54,7 +55,7 @@ impl Tenure<'_> {
             Delivery::new(it.held.clone(), it.failures.saturating_add(1), call.clone())
         };
         let deliveries: Vec<_> = self.pending.iter().take(count).map(deliver).collect();
-        self.note(|notes, _| notes.running = deliveries.len());
+        self.update_state(|shard, _| shard.running = deliveries.len());
         attempt(&self.consumer.runner, &deliveries, (), |_| {}).await;
         deliveries
     }
@@ -66,7 +67,7 @@ impl Tenure<'_> {
         if done < deliveries.len() {
             return Box::pin(self.recover(&deliveries[done..])).await;
         }
-        self.window = self.consumer.plan.records_limit.min(self.window * 2);
+        self.window = self.consumer.config.records_limit.min(self.window * 2);
         Some(())
     }
 
@@ -86,17 +87,24 @@ impl Tenure<'_> {
             };
             self.slot = Some(self.leave.run_until_cancelled(acquire).await??);
         }
-        (!self.leave.is_cancelled() && self.fence.validity.holds()).then_some(())
+        self.may_start().then_some(())
+    }
+
+    /// The status shows a pause before the coordinator has begun the handovers.
+    pub(super) fn may_start(&self) -> bool {
+        self.consumer.lifecycle.status() == Status::Running
+            && !self.leave.is_cancelled()
+            && self.checkpoints.validity.holds()
     }
 
     fn advance(&mut self, count: usize) {
         let last = self.pending.drain(..count).next_back();
         self.done = last.map(|last| last.position).or(self.done.take());
-        self.note(|notes, totals| {
-            (notes.pending, notes.running) = (self.pending.len(), 0);
+        self.update_state(|shard, totals| {
+            (shard.pending, shard.running) = (self.pending.len(), 0);
             totals.acknowledged += count as u64;
             if count > 0 {
-                notes.hold = None;
+                shard.blocked = None;
             }
         });
     }
@@ -109,7 +117,7 @@ impl Tenure<'_> {
             pending.failures = pending.failures.saturating_add(1);
         }
         let failed = undone.iter().filter(|it| has_failed(it)).count() as u64;
-        self.note(|_, totals| totals.failed_attempts += failed);
+        self.update_state(|_, totals| totals.failed_attempts += failed);
 
         match undone.first()?.verdict().get() {
             Some(Verdict::Failure(failure)) => {
@@ -170,7 +178,9 @@ impl Tenure<'_> {
                 "a record has used up its attempts, and stops its shard; mend the handler, or set deadLetter"
             );
             probe.count(Count::Retried, 1);
-            self.note(|notes, _| notes.hold = Some(format!("stopped at the record {id}: {error}")));
+            self.update_state(|shard, _| {
+                shard.blocked = Some(format!("stopped at the record {id}: {error}"))
+            });
             self.slot = None;
             self.look_behind().await;
             return self.wait(consumer.retries.endless_wait(attempt, failure), None).await;
@@ -180,7 +190,7 @@ impl Tenure<'_> {
             DeadLetter { held, queue: stream.clone(), failure, attempts: attempt, claimed: None };
         self.dead_letter(&**publisher, &letter).await?;
         tracing::error!(listener, stream, id, attempts = attempt, %kind, error, "a record was dead-lettered");
-        self.note(|_, totals| totals.dead_lettered += 1);
+        self.update_state(|_, totals| totals.dead_lettered += 1);
         probe.count(Count::DeadLettered, 1);
         self.advance(1);
         Some(())
@@ -193,10 +203,10 @@ impl Tenure<'_> {
     ) -> Option<()> {
         let mut failures = 0_u32;
         self.slot = None;
-        while self.fence.validity.holds() {
+        while self.checkpoints.validity.holds() {
             let published = letter.publish_to(to, &self.consumer.context);
             let Err(error) = self.stop.run_until_cancelled(published).await? else {
-                self.note(|notes, _| notes.problem = None);
+                self.update_state(|shard, _| shard.problem = None);
                 return Some(());
             };
             failures = failures.saturating_add(1);
@@ -210,9 +220,9 @@ impl Tenure<'_> {
     async fn wait(&mut self, time: Duration, problem: Option<String>) -> Option<()> {
         self.slot = None;
         self.checkpoint().await?;
-        self.note(|notes, _| (notes.is_waiting, notes.problem) = (true, problem));
+        self.update_state(|shard, _| (shard.is_waiting, shard.problem) = (true, problem));
         self.leave.run_until_cancelled(sleep(time)).await?;
-        self.note(|notes, _| (notes.is_waiting, notes.problem) = (false, None));
+        self.update_state(|shard, _| (shard.is_waiting, shard.problem) = (false, None));
         Some(())
     }
 }
