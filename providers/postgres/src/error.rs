@@ -42,6 +42,12 @@ pub(crate) fn spoils_connection(error: &sqlx::Error) -> bool {
     }
 }
 
+/// Whether the statement gave up waiting for a lock, or was chosen to end a deadlock.
+pub(crate) fn is_lock_conflict(error: &sqlx::Error) -> bool {
+    let state = error.as_database_error().and_then(|refusal| refusal.code());
+    matches!(state.as_deref(), Some("55P03" | "40P01"))
+}
+
 fn by_state(sqlstate: &str) -> (ErrorKind, &'static str) {
     match (sqlstate, sqlstate.get(..2).unwrap_or_default()) {
         ("42P01" | "42883", _) => (

@@ -108,7 +108,7 @@ impl KvDriver for PostgresKv {
         };
         let written = match first_try.await {
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                schema::migrate(&self.database).await?;
+                schema::create(&self.database).await?;
                 self.change(write(), value.len()).await
             }
             written => written,

@@ -95,13 +95,13 @@ impl Connection for PostgresConnection {
 
     async fn queues(&self) -> Result<Arc<dyn QueueDriver>> {
         self.check_server().await?;
-        schema::exists(&self.database).await?;
+        schema::version(&self.database).await?;
         Ok(Arc::new(self.queues.clone()))
     }
 
     async fn kv(&self, spec: &KvSpec) -> Result<Arc<dyn KvDriver>> {
         self.check_server().await?;
-        schema::exists(&self.database).await?;
+        schema::version(&self.database).await?;
         let table = spec.table.as_deref().unwrap_or(KvSpec::DEFAULT_TABLE).to_owned();
         Ok(Arc::new(PostgresKv { database: self.database.clone(), table }))
     }

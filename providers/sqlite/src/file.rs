@@ -54,7 +54,7 @@ impl DatabaseFile {
         self.synchronous
     }
 
-    /// Opens the file, creating it and bringing its schema up to date if need be.
+    /// Opens the file, creating it and our tables if need be.
     pub(crate) fn open(&self) -> Outcome<Connection> {
         disk::create(&self.path)?;
         let mut connection = self.open_as_it_is()?;
@@ -69,7 +69,7 @@ impl DatabaseFile {
         connection.busy_timeout(self.busy_timeout)?;
         connection.set_prepared_statement_cache_capacity(64);
         // It refuses the file of a newer release.
-        self.patiently(|| schema::is_current(&connection))?;
+        self.patiently(|| schema::exists(&connection))?;
 
         connection.pragma_update(None, "synchronous", self.synchronous.keyword())?;
         // On macOS a plain fsync leaves the data in the drive's cache.
@@ -84,7 +84,7 @@ impl DatabaseFile {
         Ok(connection)
     }
 
-    /// Makes the file ready for writes: in WAL mode, and with the current schema.
+    /// Makes the file ready for writes: in WAL mode, and with our tables.
     pub(crate) fn prepare(&self, connection: &mut Connection) -> Outcome<()> {
         if let Err(error) = disk::ignore_in_git(&self.path) {
             tracing::warn!("cannot put a .gitignore beside the SQLite file: {error}");
@@ -96,7 +96,7 @@ impl DatabaseFile {
                 let problem = "cannot have a write-ahead log; put it on a local file system";
                 return Err(Failure::Incompatible(ErrorKind::Config, problem.to_owned()));
             }
-            if schema::is_current(connection)? { Ok(()) } else { schema::migrate(connection) }
+            schema::create(connection)
         })
     }
 

@@ -5,7 +5,9 @@ use std::time::{Duration, Instant, SystemTime};
 use cloudbridge_core::clock;
 use rusqlite::{CachedStatement, Connection, OptionalExtension, Params, Result, Row};
 
+use crate::error::Outcome;
 use crate::queue::Corrected;
+use crate::schema;
 
 /// Milliseconds since the Unix epoch. Only the wall clock means the same in every process.
 pub(crate) type Millis = i64;
@@ -55,6 +57,11 @@ impl<'a> Tx<'a> {
     /// An instant that is no later than [`Tx::after`] for the same `wait`.
     pub(crate) fn deadline(&self, wait: Duration) -> tokio::time::Instant {
         (self.instant + wait.min(clock::FOREVER)).into()
+    }
+
+    /// A read can find an older version than the current one, and a write cannot.
+    pub(crate) fn schema_version(&self) -> Outcome<i64> {
+        schema::version(self.connection)
     }
 
     pub(crate) fn prepare(&self, sql: &str) -> Result<CachedStatement<'a>> {

@@ -11,9 +11,10 @@ mod wrapping;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use cloudbridge::driver::queue::{QueueSpec, Receive, SubscribeOptions};
+use cloudbridge::driver::queue::{Attempts, QueueSpec, Receive, SubscribeOptions};
 use cloudbridge::headers;
 use cloudbridge::prelude::*;
+use futures_util::TryStreamExt;
 
 use crate::support::{Log, drain, grouped, options, peek, secs, send};
 
@@ -71,6 +72,22 @@ pub(crate) async fn fill(cloud: &Cloud) {
     }
     send(cloud, "mails", ["first"]).await;
     drain(cloud, "mails", once_for_each_body(), async |_: String| {}).await;
+}
+
+/// Reads what [`fill`] left in every way that must work without a migration.
+pub(crate) async fn look(cloud: &Cloud) {
+    for name in cloud.queue_names().await.unwrap() {
+        let (queue, other) = (cloud.queue(&name), cloud.queue("other"));
+        let held = queue.stats().await.unwrap().total();
+        assert_eq!(peek(cloud, &name).await.len() as u64, held, "{name}");
+        queue.move_to(&other).dry_run().await.unwrap();
+    }
+    let abandoned: Vec<_> = cloud.queue("leased").peek(9).try_collect().await.unwrap();
+    assert_eq!(abandoned[0].deliveries, Some(1));
+    assert_eq!(abandoned[0].attempts, Some(Attempts::default()));
+    assert!(cloud.kv().entry("order/1").await.unwrap().is_some());
+    assert_eq!(cloud.outbox().status().await.unwrap().pending, 1);
+    cloud.diagnose().await;
 }
 
 /// Finds all that [`fill`] left, and goes on from there.

@@ -4,7 +4,7 @@ use cloudbridge::prelude::*;
 use cloudbridge::sqlite::SqliteConnection;
 use cloudbridge::stream::CreateOptions;
 
-use super::{DECADES, check, fill, released, wanted};
+use super::{DECADES, check, fill, look, released, wanted};
 use crate::support::{Log, drain, finish, options, peek, secs, send};
 
 async fn open(file: &Path) -> Cloud {
@@ -68,8 +68,12 @@ async fn the_file_of_each_release_opens_whole() {
     for file in released("sqlite.db") {
         let folder = tempfile::tempdir().unwrap();
         let copy = folder.path().join("copy.db");
-        std::fs::copy(file, &copy).unwrap();
+        std::fs::copy(&file, &copy).unwrap();
         let cloud = open(&copy).await;
+        look(&cloud).await;
+        let is_same = std::fs::read(file).unwrap() == std::fs::read(&copy).unwrap();
+        assert!(is_same, "a read has changed the file");
+
         check(&cloud).await;
 
         cloud.stream("clicks").put("ada", "new").await.unwrap();

@@ -17,6 +17,7 @@ mod handover;
 mod listen;
 mod monitor;
 mod objects;
+mod older_schema;
 mod pipes;
 mod secrets;
 mod send;

@@ -13,12 +13,26 @@ use sqlx::Row;
 use super::subscription::PostgresSubscription;
 use super::{PostgresQueues, row, send};
 use crate::database::Load;
+use crate::schema;
 
 /// The messages of the queue `$1`, in words that let the two partial indexes serve.
 macro_rules! from_queue {
     () => {
         " FROM cloudbridge_messages
           WHERE queue = $1 AND (offered_at IS NOT NULL OR group_name IS NOT NULL) "
+    };
+}
+
+/// Up to `$3` messages or `$4` bytes after the id `$2`. The argument is that of [`row::columns`].
+macro_rules! select_page {
+    ($($attempts:literal)?) => {
+        concat!(
+            "SELECT ",
+            row::columns!($($attempts)?),
+            " FROM (SELECT *, sum(size) OVER (ORDER BY id) - size AS before",
+            from_queue!(),
+            "AND id > $2 ORDER BY id LIMIT $3) AS sized WHERE before < $4 ORDER BY id"
+        )
     };
 }
 
@@ -30,7 +44,7 @@ pub(super) struct PostgresQueue {
 
 impl PostgresQueue {
     pub(super) fn new(queues: PostgresQueues, name: &str, ordered: bool) -> Self {
-        Self { queues, name: name.to_owned(), capabilities: store::capabilities(ordered) }
+        Self { queues, name: name.to_owned(), capabilities: super::capabilities(ordered) }
     }
 
     async fn id(&self) -> Result<i32> {
@@ -69,6 +83,7 @@ impl Queue for PostgresQueue {
 
     async fn subscribe(&self, options: &SubscribeOptions) -> Result<Arc<dyn Subscription>> {
         self.id().await?;
+        schema::upgrade(&self.queues.database).await?;
         let lease = options.lease.unwrap_or(self.capabilities.limits.default_lease);
         Ok(Arc::new(PostgresSubscription::new(self.queues.clone(), &self.name, lease)))
     }
@@ -89,13 +104,12 @@ impl Queue for PostgresQueue {
     }
 
     async fn peek(&self, from: Option<Cursor>) -> Result<Page<Stored>> {
-        let select = sqlx::query(concat!(
-            "SELECT ",
-            row::columns!(),
-            " FROM (SELECT *, sum(size) OVER (ORDER BY id) - size AS before",
-            from_queue!(),
-            "AND id > $2 ORDER BY id LIMIT $3) AS sized WHERE before < $4 ORDER BY id"
-        ));
+        let version = schema::version(&self.queues.database).await?;
+        let select = sqlx::query(if version < schema::WITH_ATTEMPTS {
+            select_page!("NULL::bigint, NULL::bigint")
+        } else {
+            select_page!()
+        });
         let select = select.bind(self.id().await?).bind(store::peek_position(from)?);
         let select = select.bind(PAGE_ITEMS as i64).bind(PAGE_BYTES as i64);
         let messages = self.queues.database.all(select, row::stored).await?;

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cloudbridge_core::queue::{Queue, QueueDriver, QueueSpec};
-use cloudbridge_core::{Capabilities, Result, async_trait, store};
+use cloudbridge_core::{AttemptStorage, Capabilities, Result, async_trait, store};
 use sqlx::Row;
 
 use self::handle::PostgresQueue;
@@ -50,8 +50,8 @@ impl QueueDriver for PostgresQueues {
             "INSERT INTO cloudbridge_queues (name, ordered) VALUES ($1, $2) ON CONFLICT DO NOTHING",
         );
         let insert = insert.bind(name_of(spec)?).bind(spec.ordered);
-        // The queue may be missing because the tables are.
-        schema::migrate(&self.database).await?;
+        // The queue may be missing because the tables are. This is also how an owner upgrades them.
+        schema::create_or_try_upgrade(&self.database).await?;
         self.database.rows(insert).await.map(drop)
     }
 
@@ -65,7 +65,7 @@ impl QueueDriver for PostgresQueues {
     }
 
     fn foresee(&self, spec: &QueueSpec) -> Option<Capabilities> {
-        Some(store::capabilities(spec.ordered))
+        Some(capabilities(spec.ordered))
     }
 
     fn creates_on_first_use(&self) -> bool {
@@ -75,4 +75,10 @@ impl QueueDriver for PostgresQueues {
 
 fn name_of(spec: &QueueSpec) -> Result<&str> {
     store::queue_name("PostgreSQL", spec)
+}
+
+fn capabilities(ordered: bool) -> Capabilities {
+    let mut capabilities = store::capabilities(ordered);
+    capabilities.attempts = AttemptStorage::InPlace;
+    capabilities
 }

@@ -1,16 +1,20 @@
-//! Messages to and from their columns.
+//! Messages from their columns.
 
-use cloudbridge_core::queue::Stored;
+use cloudbridge_core::queue::{Attempts, Stored};
 use cloudbridge_core::{Message, clock, store};
 use sqlx::Row;
 use sqlx::postgres::PgRow;
 
-use crate::database::Statement;
-
-/// What [`stored`] reads.
+/// What [`stored`] reads. The argument stands in for the attempts in an older schema.
 macro_rules! columns {
     () => {
-        "id, deliveries, (extract(epoch FROM sent_at) * 1000)::bigint, group_name, headers, body"
+        $crate::queue::row::columns!("failures, solo_runs")
+    };
+    ($attempts:literal) => {
+        concat!(
+            "id, deliveries, (extract(epoch FROM sent_at) * 1000)::bigint, group_name, headers, body, ",
+            $attempts
+        )
     };
 }
 pub(super) use columns;
@@ -26,15 +30,12 @@ pub(super) fn stored(row: &PgRow) -> sqlx::Result<Stored> {
     }
     let mut stored = Stored::new(id.to_string(), message);
     stored.deliveries = Some(row.try_get::<i64, _>(1)?.try_into().unwrap_or(u32::MAX));
+    // A count that another program has damaged is none, which errs toward another attempt.
+    let count = |column: usize| {
+        let count = row.try_get::<Option<i64>, _>(column);
+        count.map(|count| count.and_then(|count| count.try_into().ok()).unwrap_or(0))
+    };
+    stored.attempts = Some(Attempts::new(count(6)?, count(7)?));
     stored.sent_at = Some(clock::from_epoch_millis(row.try_get::<i64, _>(2)?.unsigned_abs()));
     Ok(stored)
-}
-
-/// Binds three arrays: the sizes, the headers and the bodies.
-pub(super) fn bind_contents<'a>(statement: Statement<'a>, all: &[&Message]) -> Statement<'a> {
-    let headers = all.iter().map(|message| store::headers_json(message).map(String::into_bytes));
-    statement
-        .bind(Vec::from_iter(all.iter().map(|message| message.size() as i32)))
-        .bind(Vec::from_iter(headers))
-        .bind(Vec::from_iter(all.iter().map(|message| &message.body()[..])))
 }

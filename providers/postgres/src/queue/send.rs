@@ -6,7 +6,7 @@ use cloudbridge_core::queue::{Outgoing, QueueSpec, QueueTransaction};
 use cloudbridge_core::{Connection, Error, ErrorKind, Result, store};
 use sqlx::{PgConnection, Postgres, Row, Transaction};
 
-use super::{PostgresQueues, name_of, row};
+use super::{PostgresQueues, name_of};
 use crate::database::{Statement, millis};
 use crate::error::{check_in_transaction, translate};
 use crate::{PostgresConnection, PostgresProvider};
@@ -18,15 +18,18 @@ pub(super) fn statement<'a>(
     batch: &[&Outgoing],
 ) -> Statement<'a> {
     let keys = batch.iter().map(|one| one.deduplication_id.as_deref().map(str::as_bytes));
-    let send = sqlx::query("SELECT cloudbridge_send($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)")
+    let headers = batch.iter().map(|one| store::headers_json(&one.message).map(String::into_bytes));
+    sqlx::query("SELECT cloudbridge_send($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)")
         .bind(name)
         .bind(ordered)
         .bind(queues.notifies)
         .bind(millis(store::DEDUPLICATION_WINDOW))
         .bind(Vec::from_iter(keys))
         .bind(Vec::from_iter(batch.iter().map(|one| one.message.group().map(str::as_bytes))))
-        .bind(Vec::from_iter(batch.iter().map(|one| millis(one.delay))));
-    row::bind_contents(send, &Vec::from_iter(batch.iter().map(|one| &one.message)))
+        .bind(Vec::from_iter(batch.iter().map(|one| millis(one.delay))))
+        .bind(Vec::from_iter(batch.iter().map(|one| one.message.size() as i32)))
+        .bind(Vec::from_iter(headers))
+        .bind(Vec::from_iter(batch.iter().map(|one| &one.message.body()[..])))
 }
 
 /// Reads the statement's answer, as the result of each message in turn.

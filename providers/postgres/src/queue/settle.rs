@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use cloudbridge_core::queue::{Action, Settlement};
-use cloudbridge_core::{Message, Result, clock, store};
+use cloudbridge_core::queue::{Action, Attempts, Settlement};
+use cloudbridge_core::{Result, clock, store};
 use tokio::time::Instant;
 
-use super::{PostgresQueues, row};
+use super::PostgresQueues;
 use crate::database::{Load, millis};
 
 /// What a receipt holds.
@@ -19,7 +19,7 @@ pub(super) struct Lease {
     pub(super) group: Option<Vec<u8>>,
 }
 
-/// An action as `cloudbridge_settle` knows it.
+/// An action as `cloudbridge_settle_2` knows it.
 #[derive(Clone, Copy, PartialEq)]
 enum Code {
     Ack = 0,
@@ -33,24 +33,20 @@ struct Entry<'a> {
     lease: &'a Lease,
     code: Code,
     time: Duration,
-    replacement: Option<&'a Message>,
+    attempts: Option<Attempts>,
 }
 
 impl<'a> Entry<'a> {
     fn new(place: usize, settlement: &'a Settlement) -> Result<Self> {
         let lease = store::lease_in(&settlement.receipt)?;
-        let (code, time, replacement) = match &settlement.action {
-            Action::Ack => (Code::Ack, Duration::ZERO, None),
-            Action::Extend { by } => (Code::Extend, *by, None),
-            Action::Release { after, counts: true } => (Code::Release, *after, None),
-            Action::Release { after, counts: false } => (Code::ReleaseUncounted, *after, None),
-            Action::Replace { message, after } => {
-                store::check_size("message", message.size())?;
-                (Code::Release, *after, Some(&**message))
-            }
+        let (code, time) = match &settlement.action {
+            Action::Ack => (Code::Ack, Duration::ZERO),
+            Action::Extend { by } => (Code::Extend, *by),
+            Action::Release { after, counts: true } => (Code::Release, *after),
+            Action::Release { after, counts: false } => (Code::ReleaseUncounted, *after),
             _ => return Err(store::unclaimed_action()),
         };
-        Ok(Self { place, lease, code, time, replacement })
+        Ok(Self { place, lease, code, time, attempts: settlement.attempts })
     }
 }
 
@@ -94,10 +90,14 @@ async fn apply(
     all: &[Entry<'_>],
 ) -> Result<BTreeSet<i64>> {
     let groups = BTreeSet::from_iter(all.iter().filter_map(|entry| entry.lease.group.as_deref()));
-    let (replaced, replacements): (Vec<i64>, Vec<&Message>) =
-        all.iter().filter_map(|entry| Some((entry.lease.id, entry.replacement?))).unzip();
+    // Nearly every call has only acknowledgements, and then these arrays are empty.
+    let counted = all.iter().rposition(|entry| entry.attempts.is_some()).map_or(0, |last| last + 1);
+    let counts = |entry: &Entry<'_>| {
+        entry.attempts.map_or((-1, -1), |it| (i64::from(it.failures), i64::from(it.solo_runs)))
+    };
+    let (failures, solo_runs): (Vec<i64>, Vec<i64>) = all.iter().take(counted).map(counts).unzip();
     let settle = sqlx::query(
-        "SELECT cloudbridge_settle($2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)
+        "SELECT cloudbridge_settle_2($2, $3, $4, $5, $6, $7, $8, $9, $10)
          WHERE 'cloudbridge_messages'::regclass::oid::bigint = $1",
     )
     .bind(table)
@@ -108,10 +108,9 @@ async fn apply(
     .bind(Vec::from_iter(all.iter().map(|entry| entry.code as i16)))
     .bind(Vec::from_iter(all.iter().map(|entry| millis(entry.time))))
     .bind(Vec::from_iter(groups.iter().copied()))
-    .bind(replaced);
-    let load = Load { bytes: replacements.iter().map(|it| it.size()).sum(), is_blockable: false };
-    let settle = row::bind_contents(settle, &replacements);
-    let done = queues.database.value::<Vec<i64>>(load, settle).await?;
+    .bind(failures)
+    .bind(solo_runs);
+    let done = queues.database.value::<Vec<i64>>(Load::default(), settle).await?;
     if !groups.is_empty() || all.iter().any(|entry| entry.code != Code::Ack) {
         queues.wakers.wake(name);
     }

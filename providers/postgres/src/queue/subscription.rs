@@ -65,7 +65,7 @@ impl PostgresSubscription {
     async fn claim(&self, request: &Receive) -> Result<Claim> {
         let sql = concat!(
             select_leased!(),
-            ", wait_ms, bookmark FROM cloudbridge_receive($1, $2, $3, $4, $5, $6)"
+            ", wait_ms, bookmark FROM cloudbridge_receive_2($1, $2, $3, $4, $5, $6)"
         );
         let (from, ends) = self.bookmark().filter(|(_, ends)| Instant::now() < *ends).unzip();
         let receive = sqlx::query(sql)
@@ -77,7 +77,7 @@ impl PostgresSubscription {
             .bind(from);
         let deadline = clock::after(self.lease);
         let rows = self.queues.database.rows(receive).await?;
-        let reached = rows.first().map(|row| row.try_get::<Option<i64>, _>(9)).transpose();
+        let reached = rows.first().map(|row| row.try_get::<Option<i64>, _>(11)).transpose();
         let ends = ends.unwrap_or_else(|| clock::after(BOOKMARK_LASTS));
         *self.bookmark() = reached.map_err(translate)?.flatten().map(|place| (place, ends));
         read(&rows, deadline).map_err(translate)
@@ -87,7 +87,7 @@ impl PostgresSubscription {
 fn read(rows: &[PgRow], deadline: Instant) -> sqlx::Result<Claim> {
     match rows {
         [only] if only.try_get::<Option<i64>, _>(0)?.is_none() => {
-            Ok(Claim::Nothing(only.try_get::<Option<i64>, _>(8)?.map(duration)))
+            Ok(Claim::Nothing(only.try_get::<Option<i64>, _>(10)?.map(duration)))
         }
         rows => leased(rows, deadline).map(Claim::Leased),
     }
@@ -97,7 +97,7 @@ fn leased(rows: &[PgRow], deadline: Instant) -> sqlx::Result<Vec<Received>> {
     let mut leased = Vec::with_capacity(rows.len());
     for row in rows {
         let (id, stored) = (row.try_get(0)?, row::stored(row)?);
-        let (group, number, table) = (row.try_get(3)?, row.try_get(6)?, row.try_get(7)?);
+        let (group, number, table) = (row.try_get(3)?, row.try_get(8)?, row.try_get(9)?);
         let receipt = Receipt::new(Lease { table, id, number, group });
         leased.push((id, Received::new(stored, receipt, Some(deadline))));
     }

@@ -16,7 +16,7 @@ use crate::tx::Context;
 pub(super) enum Intent {
     /// Nothing.
     Read,
-    /// Switch it to WAL mode, and add or upgrade our tables.
+    /// Switch it to WAL mode, and add our tables.
     Write,
     /// That, and make it if it is missing.
     Create,

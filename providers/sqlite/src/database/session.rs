@@ -90,8 +90,8 @@ impl Session {
         let restored = connection.busy_timeout(busy_timeout);
         locked?;
         let outcome = restored.map_err(Failure::from).and_then(|()| {
-            // A newer release may have migrated the file since it was opened.
-            schema::supported_version(connection)?;
+            // On every write, since a newer release may have migrated the file meanwhile.
+            schema::upgrade(connection)?;
             let mut tx = Tx::with_context(connection, open.context);
             tx.context.corrected = queue::correct_skew(&tx)?;
             Ok((work(&tx)?, tx.context))

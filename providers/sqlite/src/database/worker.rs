@@ -12,7 +12,7 @@ use super::session::{LOCK_RETRY, Session};
 use super::{MAX_JOBS, Watch};
 use crate::error::{Failure, Outcome};
 use crate::tx::{Millis, Tx};
-use crate::{housekeeping, queue};
+use crate::{housekeeping, queue, schema};
 
 /// How often to look for other connections' commits while a receive is waiting.
 const POLL: Duration = Duration::from_millis(20);
@@ -114,7 +114,9 @@ impl Worker {
                     let next_offer = queue::next_offer(tx, &watch.name)?;
                     watch.publish(next_offer);
                     let has_offer = next_offer.is_some_and(|at| at <= tx.now);
-                    if has_offer { Ok(true) } else { job.run(tx).map(|()| false) }
+                    // A claim's statements need the current schema, which the write brings.
+                    let needs_lock = has_offer || tx.schema_version()? < schema::CURRENT;
+                    if needs_lock { Ok(true) } else { job.run(tx).map(|()| false) }
                 })
             }
         };

@@ -6,6 +6,7 @@ use cloudbridge_core::{Page, store};
 use super::row::{read_stored, select_messages};
 use super::{catalog, skew};
 use crate::error::Outcome;
+use crate::schema;
 use crate::tx::Tx;
 
 pub(super) fn stats(tx: &Tx<'_>, name: &str) -> Outcome<QueueStats> {
@@ -29,8 +30,11 @@ pub(super) fn stats(tx: &Tx<'_>, name: &str) -> Outcome<QueueStats> {
 /// The first page of the messages that were sent after the one with the id `after`.
 pub(super) fn peek(tx: &Tx<'_>, name: &str, after: i64) -> Outcome<Page<Stored>> {
     let backlog = catalog::find(tx, name)?.backlog;
-    let mut select =
-        tx.prepare(select_messages!("WHERE m.backlog = ?1 AND m.id > ?2 ORDER BY m.id"))?;
+    let mut select = tx.prepare(if tx.schema_version()? < schema::WITH_ATTEMPTS {
+        select_messages!(attempts "0, 0", "WHERE m.backlog = ?1 AND m.id > ?2 ORDER BY m.id")
+    } else {
+        select_messages!("WHERE m.backlog = ?1 AND m.id > ?2 ORDER BY m.id")
+    })?;
     let messages = select.query_map([backlog, after], read_stored)?;
     Ok(store::try_first_page(messages, |stored| stored.message.size(), |stored| &stored.id)?)
 }

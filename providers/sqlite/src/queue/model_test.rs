@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use cloudbridge_core::queue::{Action, Outgoing, QueueStats, Receipt, Receive, Settlement};
+use cloudbridge_core::queue::{
+    Action, Attempts, Outgoing, QueueStats, Receipt, Receive, Settlement,
+};
 use cloudbridge_core::{ErrorKind, Message};
 use fastrand::Rng;
 
@@ -20,6 +22,7 @@ struct Expected {
     /// The delivery that holds it, as an index into `Model::receipts`, and until when.
     lease: Option<(usize, Millis)>,
     deliveries: u32,
+    attempts: Attempts,
 }
 
 struct Model<'a> {
@@ -67,7 +70,8 @@ impl Model<'_> {
             }
             assert!(std::mem::replace(&mut self.last_id, id) < id);
             let due_at = self.tx.after(delay);
-            self.messages.push(Expected { id, message, due_at, lease: None, deliveries: 0 });
+            let (lease, deliveries, attempts) = Default::default();
+            self.messages.push(Expected { id, message, due_at, lease, deliveries, attempts });
         }
     }
 
@@ -107,6 +111,7 @@ impl Model<'_> {
             assert_eq!(received.stored.id, expected.id.to_string());
             assert_eq!(received.stored.message, expected.message);
             assert_eq!(received.stored.deliveries, Some(expected.deliveries));
+            assert_eq!(received.stored.attempts, Some(expected.attempts));
             self.receipts.push(received.receipt);
         }
     }
@@ -120,35 +125,33 @@ impl Model<'_> {
             let after = self.some_time();
             let action = match self.rng.u8(..6) {
                 0 => Action::Extend { by: after },
-                1 => Action::Release { after, counts: self.rng.bool() },
-                2 => Action::Replace { message: self.some_message().into(), after },
+                1..=2 => Action::Release { after, counts: self.rng.bool() },
                 _ => Action::Ack,
             };
-            errors.push(self.apply(delivery, &action).is_none().then_some(ErrorKind::LeaseLost));
-            batch.push(Settlement::new(self.receipts[delivery].clone(), action));
+            let mut entry = Settlement::new(self.receipts[delivery].clone(), action);
+            entry.attempts =
+                self.rng.bool().then(|| Attempts::new(self.rng.u32(..), self.rng.u32(..3)));
+            errors.push(self.apply(delivery, &entry).is_none().then_some(ErrorKind::LeaseLost));
+            batch.push(entry);
         }
         let results = settle::settle(&self.tx, QUEUE, &batch).unwrap();
         let found: Vec<_> = results.into_iter().map(|r| r.err().map(|e| e.kind())).collect();
         assert_eq!(found, errors);
     }
 
-    fn apply(&mut self, delivery: usize, action: &Action) -> Option<()> {
+    fn apply(&mut self, delivery: usize, entry: &Settlement) -> Option<()> {
         let holds = |expected: &Expected| expected.lease.is_some_and(|(by, _)| by == delivery);
         let index = self.messages.iter().position(holds)?;
         let expected = &mut self.messages[index];
-        match action {
+        expected.attempts = entry.attempts.unwrap_or(expected.attempts);
+        match &entry.action {
             Action::Extend { by } => expected.lease = Some((delivery, self.tx.after(*by))),
-            Action::Release { after, .. } | Action::Replace { after, .. } => {
+            Action::Release { after, counts } => {
                 expected.lease = None;
                 if !after.is_zero() {
                     expected.due_at = self.tx.after(*after);
                 }
-                if let Action::Replace { message, .. } = action {
-                    expected.message = expected.message.clone().with_body(message.body().clone());
-                    *expected.message.headers_mut() = message.headers().clone();
-                }
-                expected.deliveries -=
-                    u32::from(matches!(action, Action::Release { counts: false, .. }));
+                expected.deliveries -= u32::from(!counts);
             }
             _ => drop(self.messages.remove(index)),
         }
@@ -168,6 +171,9 @@ impl Model<'_> {
         }
         let stats = inspect::stats(&self.tx, QUEUE).unwrap();
         assert_eq!(stats, QueueStats::new(ready, in_flight, delayed));
+        let peeked = inspect::peek(&self.tx, QUEUE, 0).unwrap().items;
+        let expected = self.messages.iter().map(|expected| Some(expected.attempts));
+        assert!(peeked.iter().map(|stored| stored.attempts).eq(expected));
     }
 }
 
@@ -176,7 +182,7 @@ fn random_calls_match_the_model() {
     for seed in 0..40 {
         println!("seed {seed}");
         let mut connection = rusqlite::Connection::open_in_memory().unwrap();
-        schema::migrate(&mut connection).unwrap();
+        schema::create(&mut connection).unwrap();
         let mut model = Model {
             tx: Tx::new(&connection),
             rng: Rng::with_seed(seed),

@@ -1,6 +1,6 @@
 //! Messages to and from their columns.
 
-use cloudbridge_core::queue::Stored;
+use cloudbridge_core::queue::{Attempts, Stored};
 use cloudbridge_core::{Message, store};
 use rusqlite::{Result, Row};
 
@@ -8,17 +8,22 @@ use super::group::Group;
 use crate::column;
 use crate::tx::system_time;
 
-/// A query for whole messages, as [`read_stored`] takes them. The state table is `m`.
+/// A query for whole messages, as [`read_stored`] takes them. The state table is `m`. `attempts`
+/// gives what stands in for those columns in an older schema.
 macro_rules! select_messages {
-    ($(using $index:literal,)? $rest:literal) => {
+    (attempts $attempts:literal, $(using $index:literal,)? $rest:literal) => {
         concat!(
             "SELECT m.id, m.group_name, CAST(m.deliveries AS INTEGER), CAST(b.sent_at AS INTEGER),
-                    b.headers, b.body, m.lease
-             FROM cloudbridge_messages m ",
+                    b.headers, b.body, m.lease, ",
+            $attempts,
+            " FROM cloudbridge_messages m ",
             $("INDEXED BY ", $index,)?
             " LEFT JOIN cloudbridge_bodies b ON b.id = m.id ",
             $rest
         )
+    };
+    ($(using $index:literal,)? $rest:literal) => {
+        select_messages!(attempts "m.failures, m.solo_runs", $(using $index,)? $rest)
     };
 }
 pub(super) use select_messages;
@@ -49,6 +54,9 @@ pub(super) fn read_stored(row: &Row<'_>) -> Result<Stored> {
     }
     let mut stored = Stored::new(id.to_string(), message);
     stored.deliveries = Some(row.get::<_, i64>(2)?.try_into().unwrap_or(u32::MAX));
+    // A count that another program has damaged is none, which errs toward another attempt.
+    let count = |column| row.get(column).unwrap_or(0);
+    stored.attempts = Some(Attempts::new(count(7), count(8)));
     stored.sent_at = row.get::<_, Option<_>>(3)?.map(system_time);
     Ok(stored)
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use cloudbridge_core::queue::{Action, Settlement};
-use cloudbridge_core::{Message, Result, store};
+use cloudbridge_core::queue::{Action, Attempts, Settlement};
+use cloudbridge_core::{Result, store};
 use rusqlite::CachedStatement;
 use tokio::time::Instant;
 
@@ -22,7 +22,7 @@ pub(super) fn settle(
     let mut settler = Settler::new(tx, catalog::find(tx, name)?.backlog)?;
     let mut groups = BTreeSet::new();
     let mut results = Vec::with_capacity(batch.len());
-    for Settlement { receipt, action, .. } in batch {
+    for Settlement { receipt, action, attempts, .. } in batch {
         let lease = match store::lease_in::<Lease>(receipt) {
             // Its id may be another message's in the file that has taken its own file's place.
             Ok(lease) if lease.opening != tx.context.opening => {
@@ -36,7 +36,7 @@ pub(super) fn settle(
             }
         };
         groups.extend(lease.group.as_ref());
-        results.push(match settler.apply(lease, action) {
+        results.push(match settler.apply(lease, action, *attempts) {
             Ok(deadline) => Ok(deadline),
             Err(Failure::Refused(error)) => Err(error),
             Err(failure) => return Err(failure),
@@ -47,6 +47,9 @@ pub(super) fn settle(
     group::offer_again(tx, settler.backlog, groups)?;
     Ok(results)
 }
+
+/// The failures and the solo runs to store. `None` leaves a column as it is.
+type NewCounts = (Option<u32>, Option<u32>);
 
 struct Settler<'a> {
     tx: &'a Tx<'a>,
@@ -66,12 +69,17 @@ impl<'a> Settler<'a> {
         Ok(Self { tx, backlog, delete_state, acknowledged: Vec::new() })
     }
 
-    fn apply(&mut self, lease: &Lease, action: &Action) -> Outcome<Option<Instant>> {
+    fn apply(
+        &mut self,
+        lease: &Lease,
+        action: &Action,
+        attempts: Option<Attempts>,
+    ) -> Outcome<Option<Instant>> {
+        let attempts = attempts.map(|it| (it.failures, it.solo_runs)).unzip();
         match action {
             Action::Ack => self.ack(lease)?,
-            Action::Release { after, counts } => self.release(lease, *after, *counts)?,
-            Action::Replace { message, after } => self.replace(lease, message, *after)?,
-            Action::Extend { by } => return self.extend(lease, *by).map(Some),
+            Action::Release { after, counts } => self.release(lease, *after, *counts, attempts)?,
+            Action::Extend { by } => return self.extend(lease, *by, attempts).map(Some),
             _ => return Err(Failure::Refused(store::unclaimed_action())),
         }
         Ok(None)
@@ -83,33 +91,36 @@ impl<'a> Settler<'a> {
         Ok(())
     }
 
-    fn release(&self, lease: &Lease, after: Duration, counts: bool) -> Outcome<()> {
+    fn release(
+        &self,
+        lease: &Lease,
+        after: Duration,
+        counts: bool,
+        (failures, solo_runs): NewCounts,
+    ) -> Outcome<()> {
         let due_at = (!after.is_zero()).then(|| self.tx.after(after));
         was_held(self.tx.execute(
             "UPDATE cloudbridge_messages
              SET leased_until = NULL, due_at = coalesce(?4, due_at), deliveries = deliveries - ?5,
-                 offered_at = CASE WHEN group_name IS NULL THEN coalesce(?4, due_at) END
+                 offered_at = CASE WHEN group_name IS NULL THEN coalesce(?4, due_at) END,
+                 failures = coalesce(?6, failures), solo_runs = coalesce(?7, solo_runs)
              WHERE backlog = ?1 AND id = ?2 AND lease = ?3 AND leased_until IS NOT NULL",
-            (self.backlog, lease.id, lease.number, due_at, i64::from(!counts)),
+            (self.backlog, lease.id, lease.number, due_at, i64::from(!counts), failures, solo_runs),
         )?)
     }
 
-    fn replace(&self, lease: &Lease, message: &Message, after: Duration) -> Outcome<()> {
-        store::check_size("message", message.size()).map_err(Failure::Refused)?;
-        self.release(lease, after, true)?;
-        self.tx.execute(
-            "UPDATE cloudbridge_bodies SET headers = ?2, body = ?3 WHERE id = ?1",
-            (lease.id, store::headers_json(message), &message.body()[..]),
-        )?;
-        Ok(())
-    }
-
-    fn extend(&self, lease: &Lease, by: Duration) -> Outcome<Instant> {
+    fn extend(
+        &self,
+        lease: &Lease,
+        by: Duration,
+        (failures, solo_runs): NewCounts,
+    ) -> Outcome<Instant> {
         was_held(self.tx.execute(
             "UPDATE cloudbridge_messages
-             SET leased_until = ?4, offered_at = CASE WHEN group_name IS NULL THEN ?4 END
+             SET leased_until = ?4, offered_at = CASE WHEN group_name IS NULL THEN ?4 END,
+                 failures = coalesce(?5, failures), solo_runs = coalesce(?6, solo_runs)
              WHERE backlog = ?1 AND id = ?2 AND lease = ?3 AND leased_until IS NOT NULL",
-            [self.backlog, lease.id, lease.number, self.tx.after(by)],
+            (self.backlog, lease.id, lease.number, self.tx.after(by), failures, solo_runs),
         )?)?;
         Ok(self.tx.deadline(by))
     }

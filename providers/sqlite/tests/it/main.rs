@@ -10,3 +10,4 @@ mod privacy;
 mod processes;
 mod queue;
 mod support;
+mod upgrade;

@@ -1,3 +1,4 @@
+mod attempts;
 mod connections;
 mod groups;
 mod outbox;
@@ -6,6 +7,7 @@ mod queues;
 mod schema;
 mod stored;
 mod transactions;
+mod upgrade;
 
 use cloudbridge::postgres::PostgresConnection;
 use cloudbridge::postgres::sqlx::{self, AssertSqlSafe, PgPool};
@@ -35,6 +37,24 @@ impl Postgres {
     /// With so long between polls that only a notification or a timer can wake a listener in time.
     async fn cloud(&self) -> Cloud {
         builder(&self.url()).build().await.unwrap()
+    }
+
+    /// Creates a user who may only enter the schema, and returns their URL.
+    async fn add_user(&self) -> String {
+        let name = &self.0;
+        let user = format!("CREATE ROLE {name} LOGIN; GRANT USAGE ON SCHEMA {name} TO {name}");
+        self.execute(&user).await;
+        self.url().replace("postgres@", &format!("{name}@"))
+    }
+
+    /// Gives that user the guide's least grants, on the tables that exist now.
+    async fn grant(&self) {
+        let name = &self.0;
+        let rights = format!(
+            "GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA {name} TO {name};
+             GRANT USAGE ON ALL SEQUENCES IN SCHEMA {name} TO {name}"
+        );
+        self.execute(&rights).await;
     }
 
     async fn execute(&self, sql: &str) {

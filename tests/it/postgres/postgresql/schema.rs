@@ -25,21 +25,13 @@ async fn ten_instances_can_start_at_once() {
 #[tokio::test]
 async fn a_user_that_may_not_create_tables_works_once_they_are_there() {
     let database = Postgres::empty().await;
-    let name = &database.0;
-    let user = format!("CREATE ROLE {name} LOGIN; GRANT USAGE ON SCHEMA {name} TO {name}");
-    database.execute(&user).await;
-    let url = database.url().replace("postgres@", &format!("{name}@"));
-    let cloud = builder(&url).build().await.unwrap();
+    let cloud = builder(&database.add_user().await).build().await.unwrap();
     let refused = cloud.queue("q").send("hello").await.unwrap_err();
     assert_eq!(refused.kind(), ErrorKind::Unauthorized);
     assert_says(refused, &["cannot create or upgrade"]);
 
     database.execute(&MIGRATIONS.concat()).await;
-    let rights = format!(
-        "GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA {name} TO {name};
-         GRANT USAGE ON ALL SEQUENCES IN SCHEMA {name} TO {name}"
-    );
-    database.execute(&rights).await;
+    database.grant().await;
     cloud.queue("q").send("hello").await.unwrap();
     cloud.kv().put("key", "value").await.unwrap();
 }

@@ -4,7 +4,7 @@ use std::process::Command;
 use cloudbridge::prelude::*;
 
 use super::{Postgres, pool};
-use crate::stored::{DECADES, check, fill, released, wanted};
+use crate::stored::{DECADES, check, fill, look, released, wanted};
 use crate::support::{Log, drain, options, peek, send};
 use crate::testbed::{self, soon, unique};
 
@@ -65,6 +65,11 @@ async fn the_dump_of_each_release_opens_whole() {
         run("psql", &["--no-psqlrc", "--set=ON_ERROR_STOP=1", "--file", script]);
 
         let cloud = database.cloud().await;
+        let dump = || run("pg_dump", &["--restrict-key=same", "--schema", &database.0]);
+        let before = dump();
+        soon(look(&cloud)).await;
+        assert!(dump() == before, "a read has changed the database");
+
         soon(check(&cloud)).await;
         assert_eq!(new_to_the_inbox(&cloud, &["first", "second"]).await, "second");
         cloud.outbox().relay().flush().await.unwrap();
