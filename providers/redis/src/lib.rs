@@ -6,6 +6,7 @@
 mod babelqueue;
 mod client;
 mod config;
+mod counts;
 mod error;
 mod info;
 mod kv;

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cloudbridge::driver::queue::{
-    Action, Outgoing, Queue, QueueSpec, Receive, Received, Settlement, SubscribeOptions,
-    Subscription,
+    Action, Attempts, Outgoing, Queue, QueueSpec, Receive, Received, Settlement, Stored,
+    SubscribeOptions, Subscription,
 };
 use cloudbridge::redis::redis::aio::MultiplexedConnection;
 use cloudbridge::redis::redis::{self, FromRedisValue};
@@ -20,7 +20,7 @@ use cloudbridge::{Cloud, CloudBuilder, ErrorKind};
 use cloudbridge_conformance::Suite;
 use futures_util::StreamExt;
 
-use crate::support::millis;
+use crate::support::{millis, secs};
 use crate::testbed::{self, soon, unique};
 
 /// With a namespace of its own.
@@ -142,6 +142,31 @@ impl Raw {
         let result = self.subscription.settle(vec![entry]).await.unwrap().remove(0);
         result.map(drop).map_err(|error| error.kind())
     }
+
+    /// Settles with these failures and solo runs.
+    async fn store(&self, one: &Received, action: Action, (failures, solo_runs): (u32, u32)) {
+        let entry = Settlement::new(one.receipt.clone(), action);
+        let entry = entry.with_attempts(Attempts::new(failures, solo_runs));
+        self.subscription.settle(vec![entry]).await.unwrap().remove(0).unwrap();
+    }
+
+    async fn take_one(&self) -> Received {
+        soon(self.subscription.receive(Receive::new(1, secs(3600)))).await.unwrap().remove(0)
+    }
+
+    async fn peek_counts(&self) -> Vec<[u32; 3]> {
+        self.queue.peek(None).await.unwrap().items.iter().map(counts_of).collect()
+    }
+}
+
+const RETRY: Action = Action::Release { after: Duration::ZERO, counts: true };
+const GIVE_BACK: Action = Action::Release { after: Duration::ZERO, counts: false };
+const EXTEND: Action = Action::Extend { by: secs(60) };
+
+/// Deliveries, failures and solo runs.
+fn counts_of(stored: &Stored) -> [u32; 3] {
+    let attempts = stored.attempts.unwrap();
+    [stored.deliveries.unwrap(), attempts.failures, attempts.solo_runs]
 }
 
 fn bodies(received: &[Received]) -> Vec<&str> {

@@ -32,7 +32,9 @@ local function find_attempts(json)
   return from, to
 end
 
-local function raise(json)
+-- Fails unless the other SDKs would raise this body's `attempts`. Returns it decoded, and a text
+-- in which everything is where it is in the body.
+local function decode(json)
   -- cjson refuses half a surrogate pair, which JSON allows. It reads other escapes of that length.
   local readable = json:find('\\u', 1, true) and json:gsub('\\u[dD]', '\\u1') or json
   local envelope = cjson.decode(readable)
@@ -40,14 +42,27 @@ local function raise(json)
   cjson.encode(envelope)
   -- In a body that names no job, `attempts` is the application's own.
   assert((envelope.job or envelope.urn) and type(envelope.attempts) == 'number')
-  local attempts, from, to = envelope.attempts + 1, find_attempts(readable)
-  return json:sub(1, from - 1) .. format('%.17g', attempts) .. json:sub(to), attempts
+  return envelope, readable
 end
 
--- The body with one more attempt, and their number; or the body as it is, and 0. It never fails.
+-- An envelope's id and `attempts`, or nothing if it lacks an id or that number is no count.
+local function identity(envelope)
+  local id, attempts = type(envelope.meta) == 'table' and envelope.meta.id, envelope.attempts
+  local is_count = attempts >= 0 and attempts < 2 ^ 31 and attempts % 1 == 0
+  if is_count and type(id) == 'string' and id ~= '' then return id, attempts end
+end
+
+local function raise(json)
+  local envelope, readable = decode(json)
+  local from, to = find_attempts(readable)
+  local raised = json:sub(1, from - 1) .. format('%.17g', envelope.attempts + 1) .. json:sub(to)
+  return raised, identity(envelope)
+end
+
+-- The body with one more attempt, and its identity before that; or the body as it is. It never fails.
 local function counted(body)
-  local is_raised, raised, attempts = pcall(raise, body)
-  if not is_raised then return body, 0 end
-  return raised, attempts >= 1 and attempts < 2 ^ 31 and attempts or 0
+  local is_raised, raised, id, attempts = pcall(raise, body)
+  if not is_raised then return body end
+  return raised, id, attempts
 end
 

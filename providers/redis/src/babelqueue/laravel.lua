@@ -51,14 +51,26 @@ function layout.recover(limit, on_expiry, expires)
   return sources
 end
 
+function layout.identify(body)
+  local is_decoded, envelope = pcall(decode, body)
+  if is_decoded then return identity(envelope) end
+end
+
+function layout.handle_of(member)
+  return member
+end
+
+-- Returns the body, the handle, and an envelope's identity.
 function layout.reserve(deadline)
   local member = call('LPOP', READY)
   if not member then return end
   local body = layout.body_of(member)
-  local copy, attempts = counted(body)
-  local handle = place(RESERVED, deadline, copy)
-  call('LPOP', NOTIFY)
-  return body, handle, attempts
+  local copy, id, attempts = counted(body)
+  return body, place(RESERVED, deadline, copy), id, attempts
+end
+
+function layout.after_reserving(count)
+  if count > 0 then call('LPOP', NOTIFY, count) end
 end
 
 function layout.remove(handle)

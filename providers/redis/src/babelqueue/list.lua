@@ -32,6 +32,24 @@ function layout.recover(limit, on_expiry)
   return { DEADLINES }
 end
 
+-- A reservation changes no body here, so no message needs an identity.
+function layout.identify() end
+
+-- The handle of a value in PROCESSING. Only a peek asks, and the search reads a bounded amount.
+local handles
+function layout.handle_of(value)
+  if not handles then
+    handles = {}
+    local room = 16 * 2 ^ 20
+    for rank = 0, 5000 do
+      local handle = room > 0 and call('ZRANGE', DEADLINES, rank, rank)[1]
+      if not handle then break end
+      handles[handle:sub(34)], room = handle, room - #handle
+    end
+  end
+  return handles[value]
+end
+
 function layout.reserve(deadline, token)
   -- Not LMOVE, which a full server refuses.
   local value = call('LPOP', READY)
@@ -39,8 +57,10 @@ function layout.reserve(deadline, token)
   local handle = token .. ':' .. value
   call('RPUSH', PROCESSING, value)
   call('ZADD', DEADLINES, deadline, handle)
-  return value, handle, 0
+  return value, handle
 end
+
+function layout.after_reserving() end
 
 function layout.retry(value)
   call('RPUSH', READY, value)

@@ -1,5 +1,6 @@
 //! The two layouts that BabelQueue's SDKs use, so that they can share a queue with us.
 
+mod reservation;
 mod subscription;
 mod value;
 
@@ -7,21 +8,32 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cloudbridge_core::queue::{
-    Outgoing, Queue, QueueSpec, QueueStats, Stored, SubscribeOptions, Subscription,
+    Attempts, Outgoing, Queue, QueueSpec, QueueStats, Stored, SubscribeOptions, Subscription,
 };
 use cloudbridge_core::store::{self, PAGE_BYTES, PAGE_ITEMS};
-use cloudbridge_core::{Bytes, Capabilities, Cursor, Page, Result, Support, async_trait, clock};
+use cloudbridge_core::{
+    AttemptStorage, Bytes, Capabilities, Cursor, Page, Result, Support, async_trait, clock,
+};
 
+pub use self::reservation::list_receipt;
 use self::subscription::BabelSubscription;
-pub use self::subscription::list_receipt;
 use crate::config::RetryAfter;
+use crate::counts::Counts;
 use crate::line::Line;
 use crate::queues::{Located, RedisQueues};
 use crate::script::{Call, Script, script};
 
-static LARAVEL: Script =
-    script!("start.lua", "attempts.lua", "laravel.lua", "deliveries.lua", "steps.lua");
-static LIST: Script = script!("start.lua", "list.lua", "deliveries.lua", "steps.lua");
+static LARAVEL: Script = script!(
+    "../apply.lua",
+    "start.lua",
+    "attempts.lua",
+    "laravel.lua",
+    "deliveries.lua",
+    "history.lua",
+    "steps.lua"
+);
+static LIST: Script =
+    script!("../apply.lua", "start.lua", "list.lua", "deliveries.lua", "history.lua", "steps.lua");
 
 /// These scripts make several commands for each message, and the server waits meanwhile.
 const MAX_BATCH: usize = 200;
@@ -39,7 +51,7 @@ impl Dialect {
     fn capabilities(self, retry_after: RetryAfter) -> Capabilities {
         let mut capabilities = store::capabilities(false);
         capabilities.deduplication = Support::Unsupported;
-        capabilities.counts_deliveries = false;
+        capabilities.attempts = AttemptStorage::InPlace;
         capabilities.counts_in_envelopes = true;
         capabilities.picks = false;
         capabilities.has_babelqueue_peers = true;
@@ -141,6 +153,14 @@ impl BabelQueue {
     }
 }
 
+/// Adds up an envelope's `attempts` and the counts beside it. That number stands for failures
+/// unless they say otherwise.
+fn with_counts(mut stored: Stored, in_body: u32, beside: Counts) -> Stored {
+    stored.deliveries = Some(in_body.saturating_add(beside.deliveries));
+    stored.attempts = Some(beside.attempts.unwrap_or(Attempts::new(in_body, 0)));
+    stored
+}
+
 /// The part of a key that decides its cluster slot.
 fn hash_tag(key: &str) -> &str {
     let tag = key.split_once('{').and_then(|(_, rest)| rest.split_once('}')).map(|(tag, _)| tag);
@@ -183,9 +203,13 @@ impl Queue for BabelQueue {
     async fn peek(&self, from: Option<Cursor>) -> Result<Page<Stored>> {
         let mut call = self.call("peek");
         call.arg(from.as_ref().map_or("", Cursor::as_str)).arg(PAGE_ITEMS).arg(PAGE_BYTES);
-        let (values, next): (Vec<Bytes>, Option<String>) = call.run(self.line()).await?;
-        let next = next.map(Cursor::new);
-        Ok(Page::new(values.iter().map(|value| self.dialect.decode(value)).collect(), next))
+        let (values, counts, next): (Vec<Bytes>, Vec<Option<String>>, Option<String>) =
+            call.run(self.line()).await?;
+        let items = values.iter().zip(counts).map(|(value, counts)| {
+            let (stored, in_body) = self.dialect.decode(value);
+            with_counts(stored, in_body, Counts::parse(counts.as_deref()))
+        });
+        Ok(Page::new(items.collect(), next.map(Cursor::new)))
     }
 
     fn can_move_to(&self, other: &QueueSpec) -> bool {

@@ -29,27 +29,32 @@ steps.count = layout.count
 
 -- ARGV: each message's value and its delay in seconds.
 function steps.send()
+  drop_counts_if_empty()
   for at = 3, #ARGV, 2 do layout.publish(0, ARGV[at], tonumber(ARGV[at + 1])) end
 end
 
 -- ARGV: the most messages and bytes; the lease in seconds, or 0 for ever; the most to recover; 24
--- digits for the tokens. Returns the values, handles, attempts and counts of earlier deliveries, and
+-- digits for the tokens. Returns the values, handles, identities (ids and attempts) and counts, and
 -- the milliseconds until the lease ends or, with no values, until more is due; -1 for never.
 function steps.receive()
   local max, room, lease = tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5])
+  drop_counts_if_empty()
+  drop_old_counts()
   local sources = layout.recover(ARGV[6], count_expiry, lease > 0)
   local deadline = lease > 0 and now + lease or math.huge
   local score = lease > 0 and format('%d', deadline) or '+inf'
 
-  local values, handles, attempts, counts = {}, {}, {}, {}
+  local values, handles, ids, attempts = {}, {}, {}, {}
   for index = 1, max do
-    local value, handle, count = layout.reserve(score, format('%s%08x', ARGV[7], index))
+    local value, handle, id, count = layout.reserve(score, format('%s%08x', ARGV[7], index))
     if not value then break end
-    values[index], handles[index], attempts[index], room = value, handle, count, room - #value
-    counts[index] = take_count('waiting', value)
-    put_count('reserved', handle, counts[index])
+    values[index], handles[index], room = value, handle, room - #value
+    ids[index], attempts[index] = id or false, count or 0
     if room <= 0 then break end
   end
+  layout.after_reserving(#values)
+  local counts = count_reservations(values, handles, ids, attempts)
+  save_counts()
 
   if #values == 0 then
     deadline = math.huge
@@ -59,16 +64,26 @@ function steps.receive()
     end
   end
   local time_left = deadline < 2 ^ 40 and math.max(deadline * 1000 - now_ms, 0) or -1
-  return { values, handles, attempts, counts, time_left }
+  return { values, handles, ids, attempts, counts, time_left }
 end
 
--- ARGV: for each entry its action, its handle, a number and a value. Returns for each -1 if the
--- reservation is gone, the milliseconds that an extension grants, or 0.
+-- ARGV: for each entry its action, its handle, a number, a value, the id and attempts that the
+-- receive gave, the counts to keep, and its counts so far. An id or the counts to keep may be empty.
+-- Returns for each -1 if the reservation is gone, the milliseconds that an extension grants, or 0.
 function steps.settle()
-  local results, unhandled = {}, {}
-  for at = 3, #ARGV, 4 do
-    local action, handle, number, value = unpack(ARGV, at, at + 3)
-    local result = call('ZSCORE', layout.deadlines, handle) and 0 or -1
+  local results, unhandled, names, is_any_counted = {}, {}, {}, has_counts
+  for at = 3, #ARGV, 8 do
+    is_any_counted = is_any_counted or ARGV[at + 6] ~= ''
+    local id = ARGV[at + 4] ~= '' and ARGV[at + 4]
+    names[#names + 1] = is_any_counted and reserved_name(ARGV[at + 1], id, ARGV[at + 5]) or ''
+  end
+  preload(names)
+
+  for entry, name in ipairs(names) do
+    local at = 8 * entry - 5
+    local action, handle, number, value, id, attempts, counts, own = unpack(ARGV, at, at + 7)
+    local is_held = call('ZSCORE', layout.deadlines, handle)
+    local result = is_held and (id ~= '' or not is_superseded(name, own)) and 0 or -1
     number = tonumber(number)
     if result == 0 and action == 'extend' then
       local deadline = now + 1 + number
@@ -76,28 +91,37 @@ function steps.settle()
       call('ZREM', layout.deadlines, handle)
       call('ZADD', layout.deadlines, deadline, handle)
       result = deadline * 1000 - now_ms
+      if counts ~= '' then
+        take_own_counts(name, own)
+        put_counts(name, counts, number)
+      end
     elseif result == 0 then
       layout.remove(handle)
-      local count = take_count('reserved', handle)
-      if count > 0 and action ~= 'ack' and action ~= 'move' then
-        put_count('waiting', layout.body_of(value), action == 'retry' and count + 1 or count)
+      take_own_counts(name, own)
+      if counts ~= '' then
+        attempts = attempts + (action == 'retry' and 1 or 0)
+        put_counts(waiting_name(layout.body_of(value), id ~= '' and id, attempts), counts, number)
       end
       if action == 'retry' or action == 'delay' then layout.retry(value, number) end
       if action == 'return' then unhandled[#unhandled + 1] = value end
       if action == 'move' then layout.publish(number, value, 0) end
     end
-    results[#results + 1] = result
+    results[entry] = result
   end
   for index = #unhandled, 1, -1 do layout.put_first(unhandled[index]) end
+  save_counts()
   return results
 end
 
--- A few messages from this place on, where places count from 0 through all the shelves.
+-- A few messages from this place on, where places count from 0 through all the shelves; and
+-- whether they are reserved.
 local function few_at(place)
-  for _, key in ipairs(layout.shelves) do
+  for shelf, key in ipairs(layout.shelves) do
     local is_list = call('TYPE', key).ok == 'list'
     local length = call(is_list and 'LLEN' or 'ZCARD', key)
-    if place < length then return call(is_list and 'LRANGE' or 'ZRANGE', key, place, place + 4) end
+    if place < length then
+      return call(is_list and 'LRANGE' or 'ZRANGE', key, place, place + 4), shelf == 1
+    end
     place = place - length
   end
   return {}
@@ -138,22 +162,25 @@ local function place_after(tail, was_after)
   return 0
 end
 
--- ARGV: the cursor; the most messages and bytes. Returns the values, and the next cursor if more
--- may follow. A cursor is a place and the tail of the page before it.
+-- ARGV: the cursor; the most messages and bytes. Returns the values, their counts, and the next
+-- cursor if more may follow. A cursor is a place and the tail of the page before it.
 function steps.peek()
-  local max, room, values = tonumber(ARGV[4]), tonumber(ARGV[5]), {}
+  local max, room, values, counts = tonumber(ARGV[4]), tonumber(ARGV[5]), {}, {}
   local was_after, tail = ARGV[3]:match('^(%d+):(%x+)$')
   if not tail and ARGV[3] ~= '' then return redis.error_reply('BADCURSOR not from a peek') end
   local place = tail and place_after(tail, tonumber(was_after)) or 0
   repeat
-    local members = few_at(place)
+    local members, is_reserved = few_at(place)
     for _, member in ipairs(members) do
       local body = layout.body_of(member)
       values[#values + 1], place, room = body, place + 1, room - #member
-      if #values == max or room <= 0 then return { values, place .. ':' .. tail_of(values) } end
+      counts[#values] = counts_in_peek(member, is_reserved)
+      if #values == max or room <= 0 then
+        return { values, counts, place .. ':' .. tail_of(values) }
+      end
     end
   until #members == 0
-  return { values, false }
+  return { values, counts, false }
 end
 
 -- UNLINK frees the memory on another thread.

@@ -1,5 +1,6 @@
 //! Reserving and settling.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use cloudbridge_core::queue::{Action, Receipt, Receive, Received, Settlement, Subscription};
@@ -7,34 +8,24 @@ use cloudbridge_core::store::{self, MAX_BYTES};
 use cloudbridge_core::{Bytes, Error, ErrorKind, Result, async_trait};
 use tokio::time::Instant;
 
-use super::{BabelQueue, Dialect, MAX_BATCH, seconds, value};
+use super::reservation::Reservation;
+use super::{BabelQueue, Dialect, MAX_BATCH, seconds, with_counts};
+use crate::counts::Counts;
 use crate::error::bad_reply;
 use crate::script::token;
 use crate::waiting::{BLOCK, Claim, Waiter};
 
-/// What a receipt holds.
-struct Reservation {
-    /// As it was in the ready list.
-    value: Bytes,
-    /// Its member in the sorted set of deadlines.
-    handle: Bytes,
-}
-
-/// For BabelQueue's conformance suite: the receipt of a reservation in the list layout.
-pub fn list_receipt(token: &str, value: &str) -> Receipt {
-    let handle = format!("{token}:{value}").into();
-    Receipt::new(Reservation { value: value.to_owned().into(), handle })
-}
-
 /// The answer of `steps.receive` in `steps.lua`.
-type Reserved = (Vec<Bytes>, Vec<Bytes>, Vec<u32>, Vec<u32>, i64);
+type Reserved = (Vec<Bytes>, Vec<Bytes>, Vec<Option<Bytes>>, Vec<u32>, Vec<Option<String>>, i64);
 
 /// An action as `steps.lua` takes it.
 struct Step<'a> {
     action: &'static str,
-    handle: &'a [u8],
+    reservation: &'a Reservation,
     number: u64,
     value: Bytes,
+    counts: String,
+    counts_so_far: String,
 }
 
 pub(super) struct BabelSubscription {
@@ -55,7 +46,8 @@ impl BabelSubscription {
         call.arg(request.max.min(MAX_BATCH)).arg(request.max_bytes.min(MAX_BYTES));
         call.arg(self.lease.map_or(0, seconds));
         call.arg(queue.line().server.config.migration_batch_size.get()).arg(&token()[8..]);
-        let (values, handles, attempts, earlier, time): Reserved = call.run(queue.line()).await?;
+        let (values, handles, ids, attempts, counts, time): Reserved =
+            call.run(queue.line()).await?;
         let time = time.try_into().ok().map(Duration::from_millis);
 
         if values.is_empty() {
@@ -69,14 +61,26 @@ impl BabelSubscription {
                 .arg(BLOCK.as_secs());
             return Ok(Claim::Nothing { next_in: time, signal });
         }
-        let reserved = values.into_iter().zip(handles).zip(attempts.into_iter().zip(earlier));
-        let received = reserved.map(|((value, handle), (attempts, earlier))| {
-            let mut stored = queue.dialect.decode(&value);
-            // In any other body, `attempts` is the application's own.
-            let is_count = attempts > 0 && value::is_envelope(stored.message.body());
-            stored.deliveries =
-                is_count.then_some(attempts).max((earlier > 0).then(|| earlier.saturating_add(1)));
-            let receipt = Receipt::new(Reservation { value, handle });
+        let identities = ids.into_iter().zip(attempts);
+        let reserved = values.into_iter().zip(handles).zip(identities).zip(counts);
+        let received = reserved.map(|(((value, handle), (id, attempts)), counts)| {
+            let (stored, in_body) = queue.dialect.decode(&value);
+            // Where the script raises `attempts`, its reading of the body decides.
+            let in_body = if queue.dialect == Dialect::Laravel { attempts } else { in_body };
+            let counts = Counts::parse(counts.as_deref());
+            let mut stored = with_counts(stored, in_body, counts);
+            stored.deliveries = stored.deliveries.map(|earlier| earlier.saturating_add(1));
+            let (beside, attempts) =
+                (counts.deliveries, stored.attempts.unwrap_or_default().into());
+            let receipt = Receipt::new(Reservation {
+                value,
+                handle,
+                id,
+                in_body,
+                beside,
+                attempts,
+                is_over: false.into(),
+            });
             Received::new(stored, receipt, time.map(|time| began + time))
         });
         Ok(Claim::Leased(received.collect()))
@@ -85,15 +89,22 @@ impl BabelSubscription {
     /// Adds the keys of a queue to which the message moves to `other_keys`.
     fn step<'a>(&self, entry: &'a Settlement, other_keys: &mut Vec<String>) -> Result<Step<'a>> {
         let reservation = store::lease_in::<Reservation>(&entry.receipt)?;
+        if reservation.is_over.load(Relaxed) {
+            return Err(store::lease_lost());
+        }
+        let (mut counts, counts_so_far) = (String::new(), reservation.counts());
         let (action, number, value) = match &entry.action {
             Action::Ack => ("ack", 0, Bytes::new()),
-            Action::Extend { by } => ("extend", seconds(*by), Bytes::new()),
-            Action::Release { after, counts: true } => {
-                ("retry", seconds(*after), self.counted(reservation)?)
+            Action::Extend { by } => {
+                counts = entry.attempts.map(|it| reservation.extended(it)).unwrap_or_default();
+                ("extend", seconds(*by), Bytes::new())
             }
-            Action::Release { after, counts: false } => {
-                let action = if after.is_zero() { "return" } else { "delay" };
-                (action, seconds(*after), reservation.value.clone())
+            Action::Release { after, counts: is_counted } => {
+                let value;
+                (value, counts) =
+                    reservation.released(self.queue.dialect, *is_counted, entry.attempts)?;
+                let uncounted = if after.is_zero() { "return" } else { "delay" };
+                (if *is_counted { "retry" } else { uncounted }, seconds(*after), value)
             }
             Action::Move { to, message } => {
                 let other = self.queue.neighbour(to).ok_or_else(unclaimed)?;
@@ -107,20 +118,7 @@ impl BabelSubscription {
             }
             _ => return Err(unclaimed()),
         };
-        Ok(Step { action, handle: &reservation.handle, number, value })
-    }
-
-    /// The value with this delivery in its `attempts`, if it is an envelope.
-    fn counted(&self, Reservation { value, handle }: &Reservation) -> Result<Bytes> {
-        let dialect = self.queue.dialect;
-        if dialect == Dialect::Laravel {
-            return Ok(handle.clone());
-        }
-        let message = dialect.decode(value).message;
-        match value::with_one_more_attempt(message.body()) {
-            Some(body) => dialect.encode(&message.with_body(body)),
-            None => Ok(value.clone()),
-        }
+        Ok(Step { action, reservation, number, value, counts, counts_so_far })
     }
 }
 
@@ -139,14 +137,23 @@ impl Subscription for BabelSubscription {
         let steps: Vec<_> = batch.iter().map(|entry| self.step(entry, &mut other_keys)).collect();
         let mut call = self.queue.call_with("settle", &other_keys);
         for step in steps.iter().flatten() {
-            call.arg(step.action).arg(step.handle).arg(step.number).arg(&step.value[..]);
+            let Reservation { handle, id, in_body, .. } = step.reservation;
+            call.arg(step.action).arg(&handle[..]).arg(step.number).arg(&step.value[..]);
+            call.arg(id.as_deref().unwrap_or_default()).arg(in_body).arg(&step.counts);
+            call.arg(&step.counts_so_far);
         }
         let mut outcomes = call.run::<Vec<i64>>(self.queue.line()).await?.into_iter();
-        let results = steps.into_iter().map(|step| match step.map(|_| outcomes.next())? {
-            None => Err(bad_reply(&self.queue.line().server.address)),
-            Some(..0) => Err(store::lease_lost()),
-            Some(0) => Ok(None),
-            Some(granted) => Ok(Some(began + Duration::from_millis(granted.unsigned_abs()))),
+        let results = steps.into_iter().map(|step| {
+            let reservation = step?.reservation;
+            match outcomes.next() {
+                None => Err(bad_reply(&self.queue.line().server.address)),
+                Some(..0) => Err(store::lease_lost()),
+                Some(0) => {
+                    reservation.is_over.store(true, Relaxed);
+                    Ok(None)
+                }
+                Some(granted) => Ok(Some(began + Duration::from_millis(granted.unsigned_abs()))),
+            }
         });
         Ok(results.collect())
     }

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use cloudbridge_core::queue::Stored;
 use cloudbridge_core::{Bytes, Error, ErrorKind, Headers, Message, Result, store};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -27,6 +28,15 @@ struct Outline<'a> {
     #[serde(borrow)]
     attempts: &'a RawValue,
     meta: Meta,
+    job: Option<IgnoredAny>,
+    urn: Option<IgnoredAny>,
+}
+
+impl Outline<'_> {
+    /// In a body that names no job, `attempts` is the application's own.
+    fn attempts(&self) -> Option<u32> {
+        self.job.or(self.urn).and_then(|_| self.attempts.get().parse().ok())
+    }
 }
 
 #[derive(Deserialize)]
@@ -55,10 +65,13 @@ impl Dialect {
         }
     }
 
-    pub(super) fn decode(self, value: &Bytes) -> Stored {
+    /// The message, and its `attempts` if it is an envelope, or else 0.
+    pub(super) fn decode(self, value: &Bytes) -> (Stored, u32) {
         let framed = (self == Self::List).then(|| unframe(value)).flatten();
         let message = framed.unwrap_or_else(|| Message::new(value.clone()));
-        Stored::new(id_of(message.body()), message)
+        let outline = outline(message.body());
+        let attempts = outline.as_ref().and_then(Outline::attempts).unwrap_or(0);
+        (Stored::new(id_in(outline, message.body()), message), attempts)
     }
 }
 
@@ -82,20 +95,21 @@ fn outline(body: &[u8]) -> Option<Outline<'_>> {
     serde_json::from_slice(body).ok()
 }
 
-pub(super) fn is_envelope(body: &[u8]) -> bool {
-    outline(body).is_some()
-}
-
 /// The layouts have no ids, so it is an envelope's `meta.id`, or else a digest of the body.
 pub(super) fn id_of(body: &[u8]) -> String {
-    let own = outline(body).map(|outline| outline.meta.id).filter(|id| !id.is_empty());
+    id_in(outline(body), body)
+}
+
+fn id_in(outline: Option<Outline<'_>>, body: &[u8]) -> String {
+    let own = outline.map(|outline| outline.meta.id).filter(|id| !id.is_empty());
     own.unwrap_or_else(|| Uuid::new_v5(&Uuid::NAMESPACE_OID, body).to_string())
 }
 
 /// An envelope with `attempts` raised by one, and every other byte as it was.
 pub(super) fn with_one_more_attempt(body: &[u8]) -> Option<Vec<u8>> {
-    let number = outline(body)?.attempts.get();
-    let raised = number.parse::<i64>().ok()?.checked_add(1)?.to_string();
+    let outline = outline(body)?;
+    let (number, raised) =
+        (outline.attempts.get(), outline.attempts()?.checked_add(1)?.to_string());
     let (before, rest) = body.split_at_checked(number.as_ptr().addr() - body.as_ptr().addr())?;
     Some([before, raised.as_bytes(), rest.get(number.len()..)?].concat())
 }

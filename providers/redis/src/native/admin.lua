@@ -12,7 +12,8 @@ function steps.count()
   return { math.max(call('HLEN', RECORDS) - leased - delayed, 0), leased, delayed }
 end
 
--- Returns the ids, records and deliveries of a page, and the id after which more may follow.
+-- Returns the ids, records and counts of a page, whether each is leased, and the id after which
+-- more may follow.
 function steps.peek(after, max, max_bytes)
   local most_blocks, candidates = math.floor(max / 100), {}
   local start = '[' .. format('%016d', after + 1):sub(1, 14)
@@ -27,14 +28,14 @@ function steps.peek(after, max, max_bytes)
   for index, record in ipairs(found) do
     if record then ids[#ids + 1], records[#records + 1] = candidates[index], record end
   end
-  local counts, deliveries = counts_of(ids), {}
+  local leased = {}
   for index, id in ipairs(ids) do
     -- What waits in a run is past the furthest id that was ever leased.
     local is_leased = (ordered or tonumber(id) <= furthest) and not call('ZSCORE', DUE, id)
-    deliveries[index] = (tonumber(counts[index]) or 0) + (is_leased and 1 or 0)
+    leased[index] = is_leased and 1 or 0
   end
   local has_more = #found < #candidates or #blocks == most_blocks
-  return { ids, records, deliveries, has_more and candidates[#found] }
+  return { ids, records, counts_of(ids), leased, has_more and candidates[#found] }
 end
 
 -- One step of the search for the group of a message whose record is damaged. Returns the cursor of

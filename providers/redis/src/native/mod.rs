@@ -11,19 +11,21 @@ use cloudbridge_core::queue::{
 };
 use cloudbridge_core::store::{self, DEDUPLICATION_WINDOW, PAGE_BYTES, PAGE_ITEMS};
 use cloudbridge_core::{
-    Bytes, Capabilities, Cursor, Error, ErrorKind, Page, Result, async_trait, clock,
+    AttemptStorage, Bytes, Capabilities, Cursor, Error, ErrorKind, Page, Result, async_trait, clock,
 };
 
 use self::subscription::NativeSubscription;
 use crate::config::Braces;
+use crate::counts::Counts;
 use crate::error::bad_reply;
 use crate::line::Line;
 use crate::queues::RedisQueues;
 use crate::script::{Call, Script, millis, script};
 
 static CREATE: Script = script!("create.lua");
-static SEND: Script = script!("../memory.lua", "queue.lua", "clock.lua", "send.lua");
-static ADMIN: Script = script!("queue.lua", "admin.lua");
+static SEND: Script =
+    script!("../apply.lua", "../memory.lua", "queue.lua", "clock.lua", "send.lua");
+static ADMIN: Script = script!("../apply.lua", "queue.lua", "admin.lua");
 
 /// In the order in which `queue.lua` names them.
 const KEYS: [&str; 11] = [
@@ -88,8 +90,12 @@ pub(crate) fn capabilities(ordered: bool) -> Capabilities {
     let mut capabilities = store::capabilities(ordered);
     // Without groups, messages wait in runs, which have no index by id.
     capabilities.picks = ordered;
+    capabilities.attempts = AttemptStorage::InPlace;
     capabilities
 }
+
+/// The answer of `steps.peek` in `admin.lua`.
+type Peeked = (Vec<String>, Vec<Bytes>, Vec<Option<String>>, Vec<bool>, Option<String>);
 
 pub(crate) struct NativeQueue {
     address: Address,
@@ -139,7 +145,7 @@ impl NativeQueue {
 
         let now = clock::epoch_millis(clock::now());
         for Outgoing { message, .. } in batch {
-            call.arg(record::encode(message, message.group(), now));
+            call.arg(record::encode(message, now));
         }
         let mut claim_places = KEYS.len() + 1..;
         let options = batch.iter().zip(1_usize..).filter_map(|(one, number)| {
@@ -186,12 +192,11 @@ impl Queue for NativeQueue {
     async fn peek(&self, from: Option<Cursor>) -> Result<Page<Stored>> {
         let mut call = self.address.admin("peek");
         call.arg(store::peek_position(from)?).arg(PAGE_ITEMS).arg(PAGE_BYTES);
-        let (ids, records, deliveries, last): (Vec<String>, Vec<Bytes>, Vec<u32>, Option<String>) =
-            call.run(self.address.line()).await?;
-        let found = ids.into_iter().zip(records).zip(deliveries);
-        let mut items = Vec::new();
-        for ((id, record), count) in found {
-            let mut stored = record::decode(id, &record, count);
+        let (ids, records, counts, leased, last): Peeked = call.run(self.address.line()).await?;
+        let (mut items, mut counts) = (Vec::new(), counts.iter().map(Option::as_deref));
+        for ((id, record), is_leased) in ids.into_iter().zip(records).zip(leased) {
+            let counts = Counts::parse(counts.next().flatten());
+            let mut stored = record::decode(id, &record, counts, is_leased);
             if self.capabilities.ordering.is_supported() && stored.message.group().is_none() {
                 let group = self.address.group_of(&stored.id).await?;
                 stored.message = record::in_group(stored.message, group.as_deref());

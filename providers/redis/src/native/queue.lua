@@ -22,13 +22,6 @@ local function push(list, item, second)
   list[length + 1], list[length + 2] = item, second
 end
 
--- One command for many items. Lua's stack and hosted services take only so many at once.
-local function apply(command, key, items)
-  for first = 1, #items, 3000 do
-    call(command, key, unpack(items, first, math.min(first + 2999, #items)))
-  end
-end
-
 -- Wakes the receivers that wait.
 local function ring()
   call('XADD', BELL, 'MAXLEN', 1, '*', '', '')
@@ -47,16 +40,28 @@ local function read(ids, max_bytes)
   return records
 end
 
--- The deliveries that have ended and counted, or an empty list if no message has any.
+-- COUNTS has a message's ended deliveries under its id, and its attempts under the id with this
+-- ending. The second is never written without the first, so most messages need one look at most.
+local ATTEMPTS = ':attempts'
+
+-- For each id its counts, as counts.rs describes them; or an empty list if no message has any.
 local function counts_of(ids)
   if #ids == 0 or call('EXISTS', COUNTS) == 0 then return {} end
-  return call('HMGET', COUNTS, unpack(ids))
+  local counts, places, fields = call('HMGET', COUNTS, unpack(ids)), {}, {}
+  for index, count in ipairs(counts) do
+    if count then places[#places + 1], fields[#fields + 1] = index, ids[index] .. ATTEMPTS end
+  end
+  if #fields == 0 then return {} end
+  for at, attempts in ipairs(call('HMGET', COUNTS, unpack(fields))) do
+    if attempts then counts[places[at]] = counts[places[at]] .. ' ' .. attempts end
+  end
+  return counts
 end
 
 -- A peek finds messages by the blocks of 100 ids that have any. That is far cheaper to keep than
--- an index of all ids.
+-- an index of all ids. Returns whether a block has become empty.
 local function tally(ids, change)
-  local changes = {}
+  local changes, is_any_empty = {}, false
   for _, id in ipairs(ids) do
     local block = id:sub(1, 14)
     changes[block] = (changes[block] or 0) + change
@@ -66,16 +71,35 @@ local function tally(ids, change)
     if size <= 0 then
       call('HDEL', SIZES, block)
       call('ZREM', BLOCKS, block)
+      is_any_empty = true
     elseif size == sum then
       call('ZADD', BLOCKS, '0', block)
+    end
+  end
+  return is_any_empty
+end
+
+-- Release 0.1.0 leaves the attempts of a message that it acknowledges. No id is used twice, so they
+-- only take up room, and a few at a time are looked for.
+local function drop_stray_attempts()
+  for _, field in ipairs(call('HRANDFIELD', COUNTS, 16)) do
+    if #field > 16 and call('HEXISTS', COUNTS, field:sub(1, 16)) == 0 then
+      call('HDEL', COUNTS, field)
     end
   end
 end
 
 local function forget(ids)
+  if #ids == 0 then return end
   apply('HDEL', RECORDS, ids)
-  tally(ids, -1)
-  if call('EXISTS', COUNTS) == 1 then apply('HDEL', COUNTS, ids) end
+  local has_emptied_block = tally(ids, -1)
+  if call('EXISTS', COUNTS) == 0 then return end
+  if call('HDEL', COUNTS, unpack(ids)) > 0 then
+    local fields = {}
+    for index, id in ipairs(ids) do fields[index] = id .. ATTEMPTS end
+    apply('HDEL', COUNTS, fields)
+  end
+  if has_emptied_block then drop_stray_attempts() end
 end
 
 -- A lease is an id and a token of 16 bytes each, and its group if it has one.

@@ -6,13 +6,15 @@ use cloudbridge_core::headers::UNREADABLE;
 use cloudbridge_core::queue::Stored;
 use cloudbridge_core::{Bytes, Message, clock, store};
 
+use crate::counts::Counts;
+
 /// The group's length where there is none.
 const NO_GROUP: u32 = u32::MAX;
 /// The bytes of the time and the two lengths.
 const PREAMBLE: usize = 16;
 
-pub(super) fn encode(message: &Message, group: Option<&str>, sent_at: u64) -> Vec<u8> {
-    let headers = store::headers_json(message).unwrap_or_default();
+pub(super) fn encode(message: &Message, sent_at: u64) -> Vec<u8> {
+    let (group, headers) = (message.group(), store::headers_json(message).unwrap_or_default());
     let parts: [&[u8]; 6] = [
         &sent_at.to_be_bytes(),
         &group.map_or(NO_GROUP, |group| group.len() as u32).to_be_bytes(),
@@ -25,7 +27,7 @@ pub(super) fn encode(message: &Message, group: Option<&str>, sent_at: u64) -> Ve
 }
 
 /// A record that cannot be read is still a message, so that it can be set aside like any other.
-pub(super) fn decode(id: String, record: &Bytes, deliveries: u32) -> Stored {
+pub(super) fn decode(id: String, record: &Bytes, counts: Counts, is_leased: bool) -> Stored {
     let parts = split(record);
     let message = match parts {
         Some((_, group, headers, body)) => {
@@ -42,7 +44,8 @@ pub(super) fn decode(id: String, record: &Bytes, deliveries: u32) -> Stored {
         }
     };
     let mut stored = Stored::new(id, message);
-    stored.deliveries = Some(deliveries);
+    stored.deliveries = Some(counts.deliveries.saturating_add(is_leased.into()));
+    stored.attempts = Some(counts.attempts.unwrap_or_default());
     stored.sent_at = parts.map(|(sent_at, ..)| clock::from_epoch_millis(sent_at));
     stored
 }

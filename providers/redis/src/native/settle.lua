@@ -1,8 +1,8 @@
--- ARGV: a letter for each entry; their leases; then what the entries need, in turn.
+-- ARGV: a letter for each entry; their leases; what the entries need, in turn; then one text with
+-- the number and the attempts of each entry that stores any.
 --   a  acknowledge
 --   e  extend: the length
 --   r  release, u the same but uncounted: the delay
---   p  replace: the delay and the record
 -- Returns the numbers of the entries whose leases are lost.
 local actions = ARGV[1]
 local count = #actions
@@ -22,7 +22,7 @@ if not ordered and not actions:find('[^a]') then
   end
 end
 
-local ACK, EXTEND, UNCOUNTED, REPLACE = ('aeup'):byte(1, 4)
+local ACK, EXTEND, UNCOUNTED = ('aeu'):byte(1, 3)
 
 local taken = count + 1
 local function argument()
@@ -30,14 +30,16 @@ local function argument()
   return ARGV[taken]
 end
 
+local attempts = {}
+for number, text in ARGV[#ARGV]:gmatch('(%d+):([^,]+),') do attempts[tonumber(number)] = text end
+
 -- For each lease that this call has met: its new deadline, or false once it is over.
 local outcomes = {}
 local lost, met, old_holds, groups, is_touched = {}, {}, {}, {}, {}
-local done, done_members, dues, counted, records = {}, {}, {}, {}, {}
+local done, done_members, dues, counted, stored = {}, {}, {}, {}, {}
 for number = 1, count do
   local action, lease = actions:byte(number), ARGV[number + 1]
   local length = action ~= ACK and tonumber(argument())
-  local record = action == REPLACE and argument()
   local outcome = outcomes[lease]
   if not deadlines[number] or outcome == false then
     push(lost, number)
@@ -52,6 +54,7 @@ for number = 1, count do
       push(groups, group)
     end
 
+    if attempts[number] then push(stored, id .. ATTEMPTS, attempts[number]) end
     outcomes[lease] = action == EXTEND and now + length
     if action == ACK then
       done[#done + 1] = id
@@ -60,16 +63,14 @@ for number = 1, count do
       -- It was at the front when it was taken, so without a delay it goes back there.
       push(dues, length > 0 and format('%d', now + length) or '0', id)
       if action ~= UNCOUNTED then push(counted, id) end
-      if record then
-        push(records, id, record)
-        largest = math.max(largest, #record)
-      end
     end
   end
 end
 
 apply('ZREM', LEASES, met)
 apply('ZREM', HOLDS, old_holds)
+for at = 1, #stored, 2 do call('HSETNX', COUNTS, stored[at]:sub(1, 16), '0') end
+apply('HSET', COUNTS, stored)
 forget(done)
 if #done < #met then
   local leases, holds = {}, {}
@@ -85,9 +86,5 @@ end
 apply('ZREM', MEMBERS, done_members)
 apply('ZADD', DUE, dues)
 for _, id in ipairs(counted) do call('HINCRBY', COUNTS, id, 1) end
-if #records > 0 then
-  apply('HSET', RECORDS, records)
-  call('HSET', META, 'largest', largest)
-end
 if offer_again(groups) or #dues > 0 then ring() end
 return lost

@@ -3,41 +3,34 @@
 use std::time::Duration;
 
 use cloudbridge_core::queue::{
-    Action, Receipt, Receive, Received, Settlement, Stored, Subscription,
+    Action, Attempts, Receipt, Receive, Received, Settlement, Stored, Subscription,
 };
 use cloudbridge_core::store::{self, MAX_BATCH, MAX_BYTES};
 use cloudbridge_core::{Bytes, Result, async_trait, clock};
 use tokio::time::Instant;
 
 use super::{Address, record};
+use crate::counts::{Counts, attempts_text};
 use crate::script::{Script, millis, script, token};
 use crate::waiting::{BLOCK, Claim, Waiter};
 
 static RECEIVE: Script =
-    script!("../memory.lua", "queue.lua", "clock.lua", "expiry.lua", "receive.lua");
-static PICK: Script = script!("../memory.lua", "queue.lua", "clock.lua", "expiry.lua", "pick.lua");
-static SETTLE: Script = script!("../memory.lua", "queue.lua", "clock.lua", "settle.lua");
+    script!("../apply.lua", "../memory.lua", "queue.lua", "clock.lua", "expiry.lua", "receive.lua");
+static PICK: Script =
+    script!("../apply.lua", "../memory.lua", "queue.lua", "clock.lua", "expiry.lua", "pick.lua");
+static SETTLE: Script =
+    script!("../apply.lua", "../memory.lua", "queue.lua", "clock.lua", "settle.lua");
 
 const ID_BYTES: usize = 16;
 const TOKEN_BYTES: usize = 16;
 
-/// What a receipt holds.
-struct Lease {
-    /// Its member in the sorted set of leases.
-    member: String,
-    group: Option<String>,
-    sent_at: u64,
-}
+/// What a receipt holds: its member in the sorted set of leases.
+struct Lease(String);
 
 impl Lease {
     fn new(stored: &Stored, token: &str) -> Self {
-        let group = stored.message.group();
-        let group_key = group.map(record::group_key).unwrap_or_default();
-        Self {
-            member: [&stored.id, token, &group_key].concat(),
-            group: group.map(str::to_owned),
-            sent_at: stored.sent_at.map_or(0, clock::epoch_millis),
-        }
+        let group_key = stored.message.group().map(record::group_key).unwrap_or_default();
+        Self([&stored.id, token, &group_key].concat())
     }
 }
 
@@ -46,25 +39,20 @@ struct Step<'a> {
     lease: &'a Lease,
     letter: char,
     time: Option<Duration>,
-    record: Option<Vec<u8>>,
+    attempts: Option<Attempts>,
 }
 
 impl<'a> Step<'a> {
-    fn new(Settlement { receipt, action, .. }: &'a Settlement) -> Result<Self> {
+    fn new(Settlement { receipt, action, attempts, .. }: &'a Settlement) -> Result<Self> {
         let lease = store::lease_in::<Lease>(receipt)?;
-        let (letter, time, record) = match action {
-            Action::Ack => ('a', None, None),
-            Action::Extend { by } => ('e', Some(*by), None),
-            Action::Release { after, counts: true } => ('r', Some(*after), None),
-            Action::Release { after, counts: false } => ('u', Some(*after), None),
-            Action::Replace { message, after } => {
-                store::check_size("message", message.size())?;
-                let record = record::encode(message, lease.group.as_deref(), lease.sent_at);
-                ('p', Some(*after), Some(record))
-            }
+        let (letter, time) = match action {
+            Action::Ack => ('a', None),
+            Action::Extend { by } => ('e', Some(*by)),
+            Action::Release { after, counts: true } => ('r', Some(*after)),
+            Action::Release { after, counts: false } => ('u', Some(*after)),
             _ => return Err(store::unclaimed_action()),
         };
-        Ok(Self { lease, letter, time, record })
+        Ok(Self { lease, letter, time, attempts: *attempts })
     }
 }
 
@@ -87,7 +75,7 @@ impl NativeSubscription {
         let (ids, records, counts, groups, next_in, rung): (
             Bytes,
             Vec<Bytes>,
-            Vec<Option<u32>>,
+            Vec<Option<String>>,
             String,
             i64,
             String,
@@ -111,25 +99,28 @@ impl NativeSubscription {
         let mut call = SETTLE.on(self.address.keys.iter());
         call.arg(steps.iter().map(|step| step.letter).collect::<String>());
         for step in steps {
-            call.arg(&step.lease.member);
+            call.arg(&step.lease.0);
         }
-        for step in steps {
-            // `None` adds no argument.
-            call.arg(step.time.map(millis)).arg(&step.record);
+        for time in steps.iter().filter_map(|step| step.time) {
+            call.arg(millis(time));
         }
+        let attempts = steps.iter().zip(1_usize..).filter_map(|(step, number)| {
+            Some(format!("{number}:{},", attempts_text(step.attempts?)))
+        });
+        call.arg(attempts.collect::<String>());
         call.run(self.address.line()).await
     }
 }
 
-/// The ids joined, their records, their earlier deliveries, and their groups joined.
-type Leased = (Bytes, Vec<Bytes>, Vec<Option<u32>>, String);
+/// The ids joined, their records, their counts, and their groups joined.
+type Leased = (Bytes, Vec<Bytes>, Vec<Option<String>>, String);
 
 fn delivered((ids, records, counts, groups): Leased, token: &str, until: Instant) -> Vec<Received> {
     let (found, mut groups) = (ids.chunks(ID_BYTES).zip(&records), record::groups_in(&groups));
     let received = found.enumerate().map(|(index, (id, record))| {
-        let earlier = counts.get(index).copied().flatten().unwrap_or(0);
+        let counts = Counts::parse(counts.get(index).and_then(Option::as_deref));
         let id = String::from_utf8_lossy(id).into_owned();
-        let mut stored = record::decode(id, record, earlier.saturating_add(1));
+        let mut stored = record::decode(id, record, counts, true);
         // The lease is under the index's group, which a damaged record may not have.
         stored.message = record::in_group(stored.message, groups.next());
         let receipt = Receipt::new(Lease::new(&stored, token));

@@ -1,12 +1,14 @@
 //! The official Python SDK at the other end of both layouts.
 
 use cloudbridge::babel::envelope::DeadLetter;
+use cloudbridge::driver::clock;
 use cloudbridge::prelude::*;
+use cloudbridge::redis::RedisProvider;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::with_layout;
-use crate::redis::url_of;
+use super::{builder, with_layout};
+use crate::redis::{Raw, counts_of, url_of};
 use crate::support::{Log, counts, listen, peek};
 use crate::testbed::{self, finish, quick, unique};
 
@@ -99,5 +101,22 @@ async fn we_retry_what_it_publishes_and_it_redrives_our_dead_letter() {
         let read = json!([seen["data"], seen["meta"]["id"], seen["attempts"], seen["dead_letter"]]);
         assert_eq!(read, json!([shipped(), id, 0, null]));
         assert_eq!(counts(&shared.cloud, &shared.name).await, [0; 4]);
+    }
+}
+
+#[tokio::test]
+async fn its_retry_is_a_failure_and_our_crash_before_that_is_none() {
+    for (layout, deliveries) in [("laravel", 3), ("list", 2)] {
+        let shared = Shared::new(layout).await;
+        shared.cloud.queue(&shared.name).publish(&shipped()).await.unwrap();
+        // This clock is an hour slow, so the SDK finds the reservation expired.
+        let slow =
+            RedisProvider::new().babelqueue_clock(|| clock::epoch_millis(clock::now()) - 3_600_000);
+        let slow =
+            builder().provider(slow).set("cloud.redis.layout", layout).build().await.unwrap();
+        Raw::create(&slow, &shared.name, None).await.take_one().await;
+        shared.python(&["consume", Shipped::URN, "1", "no van"]).await;
+        let received = Raw::create(&shared.cloud, &shared.name, None).await.take_one().await;
+        assert_eq!(counts_of(&received.stored), [deliveries, 1, 0], "{layout}");
     }
 }

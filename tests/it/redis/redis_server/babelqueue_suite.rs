@@ -144,7 +144,7 @@ impl Stage {
         let (body, attempts) = (one.stored.message.text().unwrap(), one.stored.deliveries);
         // The engine takes what is no envelope for poison. So far as the driver can tell, it agrees.
         let is_envelope = Envelope::decode(body.as_bytes()).is_ok_and(|it| it.attempts().is_some());
-        assert!(is_envelope || attempts.is_none());
+        assert!(is_envelope || attempts == Some(1));
         let outcome = if is_envelope { "delivered" } else { "poison" };
         json!({ "outcome": outcome, "handler_body": body, "reported_attempts": attempts })
     }

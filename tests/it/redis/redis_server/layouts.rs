@@ -17,7 +17,7 @@ use crate::redis::{Peer, Raw, bodies};
 use crate::support::{Log, assert_says, counts, drain, listen, numbers, secs, send};
 use crate::testbed::{quick, soon, unique};
 
-const ENVELOPE: &str = r#"{"job":"urn:test:a","trace_id":"t","data":{"list":[],"big":123456789012345678,"attempts":7},"meta":{"id":"m1","queue":"q","lang":"php","schema_version":1,"created_at":1},"attempts":0}"#;
+pub(super) const ENVELOPE: &str = r#"{"job":"urn:test:a","trace_id":"t","data":{"list":[],"big":123456789012345678,"attempts":7},"meta":{"id":"m1","queue":"q","lang":"php","schema_version":1,"created_at":1},"attempts":0}"#;
 
 fn envelope() -> Envelope {
     Envelope::decode(ENVELOPE.as_bytes()).unwrap()
@@ -99,7 +99,10 @@ async fn a_reserved_copy_differs_only_in_its_attempts() {
         let reserved: Vec<String> =
             peer.ask(&["ZRANGE", &format!("queues:{name}:reserved"), "0", "-1"]).await;
         assert_eq!(reserved, [pattern.replace('#', "10")]);
-        assert_eq!(received[0].stored.deliveries, pattern.contains("meta").then_some(10));
+        assert_eq!(
+            received[0].stored.deliveries,
+            Some(if pattern.contains("meta") { 10 } else { 1 })
+        );
         raw.settle(&received[0], Action::Ack).await.unwrap();
     }
 }
@@ -202,7 +205,7 @@ async fn a_plain_bodys_own_attempts_are_no_count_and_stay_as_they_are() {
 }
 
 /// A cloud, and a function that ends all reservations as a crash and the time after it would.
-async fn crashing(layout: &str) -> (Cloud, impl Fn()) {
+pub(super) async fn crashing(layout: &str) -> (Cloud, impl Fn()) {
     let now = Arc::new(AtomicU64::new(1_000_000));
     let clock = now.clone();
     let provider = RedisProvider::new().babelqueue_clock(move || clock.load(Ordering::Relaxed));

@@ -1,3 +1,4 @@
+mod attempts;
 mod babelqueue_sdk;
 mod babelqueue_suite;
 mod connections;
@@ -7,6 +8,7 @@ mod layouts;
 mod memory;
 mod native;
 mod replicas;
+mod rolling;
 mod stored;
 
 use std::process::Stdio;
@@ -26,8 +28,6 @@ pub(super) const LARAVEL_LACKS: &[&str] = &[
     "p01_copies_keep_their_group",
     "a_repeated_id_is_dropped",
     "a_message_can_be_picked",
-    "a_message_can_be_replaced",
-    "p03_a_message_that_keeps_coming_back",
 ];
 pub(super) const LIST_LACKS: &[&str] = &[
     "groups/",
@@ -36,10 +36,9 @@ pub(super) const LIST_LACKS: &[&str] = &[
     "p01_copies_keep_their_group",
     "a_repeated_id_is_dropped",
     "a_message_can_be_picked",
-    "a_message_can_be_replaced",
-    "p03_a_message_that_keeps_coming_back",
     "a_delay_is_kept",
     "a_release_can_wait",
+    "a_release_that_waits",
 ];
 
 fn builder() -> CloudBuilder {
