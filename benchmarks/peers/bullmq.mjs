@@ -28,6 +28,7 @@ async function drain() {
   let [sum, completed] = [0, 0];
   /** @param {import("bullmq").Job<{ id: number }>} job */
   const handle = async (job) => {
+    await new Promise(setImmediate);
     sum += job.data.id;
   };
   const worker = new Worker("jobs", handle, { connection, concurrency: 64 });

@@ -1,4 +1,4 @@
-//! What every subject drains: JSON messages of 256 bytes, which its handler only decodes.
+//! What every subject drains: JSON messages of 256 bytes, whose handler decodes them and waits once.
 
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +14,12 @@ pub struct Order {
 pub fn body(id: u64, bytes: usize) -> String {
     let start = format!(r#"{{"id":{id},"note":""#);
     [&start, &"x".repeat(bytes - 2 - start.len()), "\"}"].concat()
+}
+
+/// What a handler does with its order. It yields, as any handler that does I/O would.
+pub async fn handle(order: Order) -> u64 {
+    tokio::task::yield_now().await;
+    order.id
 }
 
 /// Fails unless `sum` is that of the ids below `count`, so that a loss or a repeat spoils the run.

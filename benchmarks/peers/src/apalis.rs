@@ -47,7 +47,7 @@ macro_rules! drain {
     ($storage:expr, $count:expr) => {{
         let (tally, count) = (Arc::new(Tally::default()), $count);
         let handler = move |order: Order, tally: Data<Arc<Tally>>, worker: WorkerContext| async move {
-            tally.sum.fetch_add(order.id, Relaxed);
+            tally.sum.fetch_add(workload::handle(order).await, Relaxed);
             if tally.handled.fetch_add(1, Relaxed) + 1 == count {
                 worker.stop()?;
             }

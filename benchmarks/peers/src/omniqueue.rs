@@ -87,8 +87,9 @@ async fn poll(
 
 async fn handle(delivery: Delivery) -> Result<u64> {
     let order: Order = delivery.payload_serde_json()?.context("there is no body")?;
+    let id = workload::handle(order).await;
     delivery.ack().await.map_err(|(error, _)| error)?;
-    Ok(order.id)
+    Ok(id)
 }
 
 fn redis(url: &str) -> RedisConfig {

@@ -47,13 +47,16 @@ impl Backlog {
 pub struct Setup {
     pub queue_capacity: Option<usize>,
     pub has_metrics: bool,
+    /// The handler sleeps for a millisecond, and a thousand run at once.
+    pub sleeps: bool,
     /// To each request to SQS.
     pub added_latency: Duration,
 }
 
 impl Setup {
     pub fn options(self) -> ListenerOptions {
-        let options = ListenerOptions::new().concurrency(CONCURRENCY);
+        let options =
+            ListenerOptions::new().concurrency(if self.sleeps { 1000 } else { CONCURRENCY });
         self.queue_capacity.into_iter().fold(options, ListenerOptions::queue_capacity)
     }
 }
@@ -126,7 +129,12 @@ pub async fn send_singly(cloud: &Cloud, count: u64) -> Result<()> {
 }
 
 /// Returns at the last acknowledgement. The listener is left running, to end with the process.
-pub async fn drain(cloud: &Cloud, backlog: Backlog, mut options: ListenerOptions) -> Result<()> {
+pub async fn drain(
+    cloud: &Cloud,
+    backlog: Backlog,
+    mut options: ListenerOptions,
+    sleeps: bool,
+) -> Result<()> {
     let (sum, acknowledged) = (Arc::new(AtomicU64::new(0)), AtomicU64::new(0));
     let done = CancellationToken::new();
     let all_acknowledged = done.clone();
@@ -139,8 +147,11 @@ pub async fn drain(cloud: &Cloud, backlog: Backlog, mut options: ListenerOptions
             all_acknowledged.cancel();
         }
     });
-    let handler = async |Json(order): Json<Order>, State(sum): State<Arc<AtomicU64>>| {
-        sum.fetch_add(order.id, Relaxed);
+    let handler = move |Json(order): Json<Order>, State(sum): State<Arc<AtomicU64>>| async move {
+        if sleeps {
+            Box::pin(tokio::time::sleep(Duration::from_millis(1))).await;
+        }
+        sum.fetch_add(if sleeps { order.id } else { workload::handle(order).await }, Relaxed);
     };
     let listeners = cloud.listeners().state(sum.clone()).listen(backlog.queue(), options, handler);
     let running = listeners.start().await?;

@@ -6,6 +6,7 @@ use anyhow::Result;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::cost::{self, Consumer};
 use super::engine::{self, Backlog, Setup};
 use super::limit::{self, Loop};
 use super::{Provider, steady};
@@ -38,6 +39,7 @@ pub enum Task {
     Latency { time: Duration, rate: f64 },
     IdleListeners { count: u64, time: Duration },
     IdlePolls,
+    Cost { count: u64, consumer: Consumer },
 }
 
 impl Site {
@@ -51,7 +53,12 @@ impl Site {
     }
 
     pub fn run(&self, task: Task) -> Result<Vec<u8>> {
-        step(&["queues-step", &serde_json::to_string(&Job { site: self.clone(), task })?])
+        step(&["queues-step", &self.job(task)?])
+    }
+
+    /// The argument of `queues-step` that does `task`.
+    pub fn job(&self, task: Task) -> Result<String> {
+        Ok(serde_json::to_string(&Job { site: self.clone(), task })?)
     }
 
     pub fn ask<T: DeserializeOwned>(&self, task: Task) -> Result<T> {
@@ -91,7 +98,11 @@ impl Job {
                 if site.provider == Provider::Memory {
                     engine::fill(&cloud, backlog).await?;
                 }
-                measure(backlog.count, engine::drain(&cloud, backlog, setup.options())).await
+                measure(
+                    backlog.count,
+                    engine::drain(&cloud, backlog, setup.options(), setup.sleeps),
+                )
+                .await
             }
             Task::SendSingly { count } => {
                 measure(count, engine::send_singly(&cloud().await?, count)).await
@@ -108,6 +119,7 @@ impl Job {
             Task::IdleListeners { count, time } => {
                 steady::idle_listeners(&cloud().await?, count, time).await
             }
+            Task::Cost { count, consumer } => cost::run(&cloud().await?, count, consumer).await,
             Task::IdlePolls => steady::idle_polls(&cloud().await?).await,
         }
     }

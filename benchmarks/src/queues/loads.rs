@@ -46,20 +46,24 @@ pub fn growth(runner: &Runner, provider: Provider) -> Result<Vec<Target>> {
     let drain = |change: fn(Backlog) -> Backlog| {
         move |count| fill_and_drain(provider, change(Backlog::of(count)), Setup::default())
     };
-    let metered = |count| {
-        fill_and_drain(provider, Backlog::of(count), Setup { has_metrics: true, ..<_>::default() })
-    };
-    let [usual, _, deep, large, delayed, ordered, spread] = runner.medians([
+    let with = |setup| move |count| fill_and_drain(provider, Backlog::of(count), setup);
+    let [usual, _, _, deep, large, delayed, _, ordered, spread] = runner.medians([
         subject("CloudBridge", &drain(|it| it)),
-        subject("With metrics", &metered),
+        subject("With metrics", &with(Setup { has_metrics: true, ..<_>::default() })),
+        subject("1,000 handlers that sleep 1 ms", &with(Setup { sleeps: true, ..<_>::default() })),
         Subject { count: 10 * BACKLOG, ..subject("Ten times the backlog", &drain(|it| it)) },
         subject("Ten times the body", &drain(|it| Backlog { bytes: 10 * BYTES, ..it })),
         subject("Beside a million delayed", &drain(|it| Backlog { delayed: 10 * it.count, ..it })),
+        Subject {
+            count: BACKLOG / 10,
+            ..subject("In 8 groups", &drain(|it| Backlog { groups: 8, ..it }))
+        },
         subject("In 1,000 groups", &drain(|it| Backlog { groups: 1000, ..it })),
         subject("In 10,000 groups", &drain(|it| Backlog { groups: 10_000, ..it })),
     ])?;
+    let least = if provider == Provider::Memory { 0.7 } else { 0.6 };
     let mut targets = vec![
-        ("1,000 groups, of unordered".into(), ordered.rate / usual.rate, AtLeast(0.6)),
+        ("1,000 groups, of unordered".into(), ordered.rate / usual.rate, AtLeast(least)),
         ("ten times the groups, of 1,000".into(), spread.rate / ordered.rate, AtLeast(0.8)),
         ("ten times the backlog, of the rate".into(), deep.rate / usual.rate, AtLeast(0.8)),
         ("ten times the body, of the rate".into(), large.rate / usual.rate, AtLeast(0.1)),

@@ -1,6 +1,7 @@
 //! Queues: the engine beside hand-written loops and other libraries, and under several loads.
 
 mod chart;
+mod cost;
 mod drain;
 mod engine;
 mod job;
@@ -45,6 +46,7 @@ enum Part {
     Growth,
     Steady,
     Idle,
+    Cost,
 }
 
 impl Selection {
@@ -65,6 +67,7 @@ impl Selection {
                     Part::Growth => loads::growth(runner, provider)?,
                     Part::Steady => loads::steady(runner, provider)?,
                     Part::Idle => loads::idle(runner, provider)?,
+                    Part::Cost => cost::compare(runner, provider)?,
                 };
                 let named = |(name, figure, bound)| (format!("{provider}: {name}"), figure, bound);
                 targets.extend(more.into_iter().map(named));

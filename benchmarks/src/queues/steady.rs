@@ -31,7 +31,7 @@ struct Tally {
 pub async fn healthy_rate(cloud: &Cloud, time: Duration, has_failures: bool) -> Result<()> {
     let handler = move |Json(order): Json<Order>, it: Delivery, tally: State<Arc<Tally>>| async move {
         tally.first_attempts.fetch_add(u64::from(it.attempt() == 1), Relaxed);
-        if has_failures && order.id.is_multiple_of(10) {
+        if workload::handle(order).await.is_multiple_of(10) && has_failures {
             return Err("made to fail");
         }
         tally.healthy.fetch_add(1, Relaxed);
@@ -122,7 +122,7 @@ pub async fn idle_listeners(cloud: &Cloud, count: u64, time: Duration) -> Result
 pub async fn idle_polls(cloud: &Cloud) -> Result<()> {
     let (burst, wait) = (Backlog::of(1000), Duration::from_secs(1));
     engine::fill(cloud, burst).await?;
-    engine::drain(cloud, burst, Setup::default().options().poll_timeout(wait)).await?;
+    engine::drain(cloud, burst, Setup::default().options().poll_timeout(wait), false).await?;
     sleep(wait * 2).await;
     let mut most = 0;
     for _ in 0..100 {

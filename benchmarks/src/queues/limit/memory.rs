@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use anyhow::Result;
 use tokio::sync::{Semaphore, mpsc};
 
-use super::{body, decode};
+use super::{body, handle};
 use crate::sample::measure;
 use crate::workload;
 
@@ -19,7 +19,7 @@ pub async fn drain(count: u64, concurrency: usize) -> Result<()> {
             let (slot, sum) = (slots.clone().acquire_owned().await?, sum.clone());
             tokio::spawn(async move {
                 let _slot = slot;
-                decode(body.as_bytes()).map(|id| sum.fetch_add(id, Relaxed))
+                handle(body).await.map(|id| sum.fetch_add(id, Relaxed))
             });
         }
         let _all = slots.acquire_many(concurrency as u32).await?;

@@ -1,5 +1,5 @@
 //! The least that a queue can do on each broker, written by hand on the client that our driver uses.
-//! A loop has no retries, renews no lease, and except in memory decodes inline.
+//! A loop has no retries, renews no lease, and except in memory runs a batch's handlers in its own task.
 
 mod memory;
 mod postgres;
@@ -85,7 +85,7 @@ pub async fn drain(site: &Site, count: u64, Loop { batch, workers }: Loop) -> Re
     let address = &site.address;
     // Each worker returns the sum of its ids.
     let worker = async |_| match site.provider {
-        Provider::Sqlite => sqlite::drain(address, batch),
+        Provider::Sqlite => sqlite::drain(address, batch).await,
         Provider::Postgres => tokio::spawn(postgres::drain(address.clone(), batch)).await?,
         Provider::Rabbitmq => rabbitmq::drain(address, batch, count).await,
         _ => tokio::spawn(redis::drain(address.clone(), batch)).await?,
@@ -109,6 +109,11 @@ fn body(id: u64) -> String {
     workload::body(id, workload::BYTES)
 }
 
-fn decode(body: &[u8]) -> Result<u64> {
-    Ok(serde_json::from_slice::<workload::Order>(body)?.id)
+async fn handle(body: impl AsRef<[u8]>) -> Result<u64> {
+    Ok(workload::handle(serde_json::from_slice(body.as_ref())?).await)
+}
+
+/// Runs the handlers of a batch at once, and returns the sum of its ids.
+async fn handle_all(bodies: Vec<impl AsRef<[u8]>>) -> Result<u64> {
+    Ok(try_join_all(bodies.into_iter().map(handle)).await?.iter().sum())
 }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use cloudbridge::postgres::sqlx::{self, Connection, PgConnection, Row};
 
-use super::{batches, body, decode};
+use super::{batches, body, handle_all};
 
 async fn execute(url: &str, sql: &'static str) -> Result<()> {
     Ok(sqlx::raw_sql(sql).execute(&mut PgConnection::connect(url).await?).await.map(drop)?)
@@ -47,9 +47,9 @@ pub async fn drain(url: String, most: u16) -> Result<u64> {
         if batch.is_empty() {
             return Ok(sum);
         }
-        for row in batch {
-            sum += decode(row.try_get(1)?)?;
-            leased.push(row.try_get::<i64, _>(0)?);
-        }
+        let bodies = batch.iter().map(|row| row.try_get::<&[u8], _>(1));
+        let bodies = bodies.collect::<Result<_, _>>()?;
+        sum += handle_all(bodies).await?;
+        leased = batch.iter().map(|row| row.try_get::<i64, _>(0)).collect::<Result<_, _>>()?;
     }
 }

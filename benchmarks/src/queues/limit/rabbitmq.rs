@@ -1,12 +1,12 @@
 //! A durable queue, and one consumer that acknowledges half of its prefetch at once.
 
 use anyhow::{Context, Result};
-use futures_util::StreamExt;
 use futures_util::future::try_join_all;
+use futures_util::{StreamExt, TryStreamExt};
 use lapin::options::{BasicAckOptions, QueueDeclareOptions};
 use lapin::{BasicProperties, Channel, Connection};
 
-use super::{batches, body, decode};
+use super::{batches, body, handle_all};
 use crate::queues::engine;
 use crate::queues::job::Site;
 
@@ -54,12 +54,11 @@ pub async fn drain(url: &str, batch: u16, count: u64) -> Result<u64> {
     channel.basic_qos(2 * batch, <_>::default()).await?;
     let consume = channel.basic_consume(QUEUE.into(), "".into(), <_>::default(), <_>::default());
     let mut deliveries = consume.await?;
-    for taken in 1..=count {
-        let delivery = deliveries.next().await.context("the consumer was cancelled")??;
-        sum += decode(&delivery.data)?;
-        if taken.is_multiple_of(batch.into()) || taken == count {
-            delivery.ack(BasicAckOptions { multiple: true }).await?;
-        }
+    for ids in batches(count, batch.into()) {
+        let taken: Vec<_> = deliveries.by_ref().take(ids.count()).try_collect().await?;
+        sum += handle_all(taken.iter().map(|delivery| &delivery.data).collect()).await?;
+        let last = taken.last().context("the consumer was cancelled")?;
+        last.ack(BasicAckOptions { multiple: true }).await?;
     }
     Ok(sum)
 }

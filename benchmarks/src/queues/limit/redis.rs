@@ -5,7 +5,7 @@ use redis::aio::MultiplexedConnection;
 use redis::io::tcp::TcpSettings;
 use redis::{AsyncConnectionConfig, Client, IntoConnectionInfo, cmd, pipe};
 
-use super::{batches, body, decode};
+use super::{batches, body, handle_all};
 
 type Entries = Vec<(String, ((), Vec<u8>))>;
 
@@ -58,9 +58,8 @@ pub async fn drain(url: String, most: u16) -> Result<u64> {
         trip.arg(&["STREAMS", "jobs", ">"]);
         let (read,): (Vec<((), Entries)>,) = trip.query_async(&mut connection).await?;
         let Some(((), batch)) = read.into_iter().next() else { return Ok(sum) };
-        for (id, ((), body)) in batch {
-            sum += decode(&body)?;
-            leased.push(id);
-        }
+        let bodies;
+        (leased, bodies) = batch.into_iter().map(|(id, ((), body))| (id, body)).unzip();
+        sum += handle_all(bodies).await?;
     }
 }

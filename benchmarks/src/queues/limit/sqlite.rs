@@ -3,7 +3,7 @@
 use anyhow::Result;
 use rusqlite::{Connection, TransactionBehavior};
 
-use super::{batches, body, decode};
+use super::{batches, body, handle_all};
 
 fn open(file: &str) -> Result<Connection> {
     let connection = Connection::open(file)?;
@@ -32,7 +32,7 @@ pub fn rest(file: &str) -> Result<()> {
     Ok(open(file)?.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?)
 }
 
-pub fn drain(file: &str, most: u16) -> Result<u64> {
+pub async fn drain(file: &str, most: u16) -> Result<u64> {
     let (mut connection, mut leased, mut sum) = (open(file)?, Vec::<i64>::new(), 0);
     loop {
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
@@ -50,9 +50,8 @@ pub fn drain(file: &str, most: u16) -> Result<u64> {
         if batch.is_empty() {
             return Ok(sum);
         }
-        for (id, body) in batch {
-            sum += decode(body.as_bytes())?;
-            leased.push(id);
-        }
+        let bodies;
+        (leased, bodies) = batch.into_iter().unzip();
+        sum += handle_all(bodies).await?;
     }
 }

@@ -13,7 +13,7 @@ use cloudbridge::aws::aws_sdk_sqs::{Client, Config};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::task::JoinSet;
 
-use super::{batches, body, decode};
+use super::{batches, body, handle_all};
 use crate::queues::FAUXQS;
 use crate::{meter, workload};
 
@@ -68,9 +68,10 @@ pub async fn drain(count: u64, most: u16, workers: usize) -> Result<()> {
                 let Some(batch) = poll.wait_time_seconds(10).send().await?.messages else {
                     continue;
                 };
+                let bodies = Vec::from_iter(batch.iter().map(|it| it.body().unwrap_or_default()));
+                sum.fetch_add(handle_all(bodies).await?, Relaxed);
                 let mut delete = sqs.delete_message_batch().queue_url(&url);
                 for (at, message) in batch.iter().enumerate() {
-                    sum.fetch_add(decode(message.body().unwrap_or_default().as_bytes())?, Relaxed);
                     let entry = DeleteMessageBatchRequestEntry::builder().id(at.to_string());
                     delete = delete
                         .entries(entry.set_receipt_handle(message.receipt_handle.clone()).build()?);
