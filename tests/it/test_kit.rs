@@ -49,7 +49,7 @@ async fn each_fault_strikes_its_own_queue_as_often_as_it_is_told() {
     assert_eq!(Vec::from_iter(results.iter().map(Result::is_ok)), [false, false, true]);
     let seen = log.clone();
     drain(&cloud, "q", options(), move |it: Delivery| seen.noted(it.attempt())).await;
-    assert_eq!(log.entries(), [2, 3]);
+    assert_eq!(log.entries(), [2, 2], "a lost acknowledgement is no failure");
     assert_eq!([cloud.sent("q"), cloud.handled("q")].map(bodies), ["c", "c c"]);
 }
 

@@ -73,9 +73,8 @@ pub struct Capabilities {
     pub may_deduplicate: bool,
     /// Received messages have a delivery count.
     pub counts_deliveries: bool,
-    /// The broker has no count of its own, but keeps one in an envelope's `attempts`. Other
-    /// messages have a delivery count only once a lease of theirs has run out. That number also
-    /// rises with a crash, so the engine takes the failures from the driver and not from the body.
+    /// The broker counts an envelope's deliveries in its `attempts`. That number also rises with a
+    /// crash, so the engine takes the failures from the driver and not from the body.
     pub counts_in_envelopes: bool,
     /// A release with `counts: false` leaves the delivery count as it was before the receive.
     pub uncounted_release: bool,

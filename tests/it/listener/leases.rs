@@ -1,6 +1,6 @@
 //! Renewal, loss and timeouts.
 
-use cloudbridge::driver::queue::Action;
+use cloudbridge::driver::queue::{Action, Receive, Received, Subscription};
 use cloudbridge::prelude::*;
 use cloudbridge::{Error, ErrorKind};
 use tokio::time::sleep;
@@ -97,4 +97,34 @@ async fn a_message_that_waits_for_its_batched_ack_is_renewed() {
     assert_eq!(counts(&cloud, "q").await, [0, 1, 0, 0]);
     sleep(secs(60)).await;
     assert_eq!((log.len(), counts(&cloud, "q").await), (1, [0; 4]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn nothing_starts_once_its_connection_is_known_to_be_lost() {
+    struct Connected(CancellationToken);
+    #[cloudbridge::async_trait]
+    impl cloudbridge::testing::Faults for Connected {
+        async fn receive(
+            &self,
+            _: &str,
+            real: &dyn Subscription,
+            request: Receive,
+        ) -> cloudbridge::Result<Vec<Received>> {
+            if self.0.is_cancelled() {
+                return Err(unavailable());
+            }
+            let mut received = real.receive(request).await?;
+            received.iter_mut().for_each(|one| one.lease_lost = Some(self.0.clone()));
+            Ok(received)
+        }
+    }
+    let (connection, log) = (CancellationToken::new(), Log::new());
+    let cloud = faulty(Connected(connection.clone())).await;
+    send(&cloud, "q", numbers(50)).await;
+    let options = options().concurrency(1).max_concurrent_messages(50);
+    let running = listen(&cloud, "q", options, log.taking(millis(10))).await;
+    log.reaches(3).await;
+    connection.cancel();
+    sleep(secs(5)).await;
+    assert_eq!((log.len(), running.health()[0].totals.lost_leases), (3, 47));
 }

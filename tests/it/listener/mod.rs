@@ -1,4 +1,5 @@
 mod acks;
+mod attempts;
 mod batches;
 mod delay;
 mod extensions;

@@ -204,3 +204,18 @@ async fn a_queue_that_is_created_anew_as_ordered_is_kept_in_order() {
     finish(&running).await;
     assert_eq!(log.times().iter().map(|time| time / 100).collect::<Vec<_>>(), [0, 1, 2]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn those_that_wait_for_their_acknowledgement_are_not_shown_as_running() {
+    let ((cloud, spy), log) = (spied(Broker::Full).await, Log::new());
+    let member = |n: usize| Message::from(n.to_string()).with_group((n % 300).to_string());
+    send(&cloud, "q.fifo", (0..3000).map(member)).await;
+    spy.add_latency(millis(20));
+    let running = listen(&cloud, "q.fifo", options().concurrency(8), log.taking(millis(1))).await;
+    let mut peak = 0;
+    while log.len() < 3000 {
+        sleep(millis(1)).await;
+        peak = peak.max(running.health()[0].running);
+    }
+    assert_eq!(peak, 8);
+}

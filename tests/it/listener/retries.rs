@@ -102,9 +102,9 @@ async fn a_high_delivery_count_alone_does_not_spend_the_attempts() {
 #[tokio::test(start_paused = true)]
 async fn a_full_retry_budget_pauses_receiving_and_health_says_why() {
     let ((cloud, _), log) = (spied(Broker::Forgetful).await, Log::new());
-    send(&cloud, "q", numbers(20)).await;
+    send(&cloud, "q.fifo", numbers(20)).await;
     let options = options().max_waiting_messages(5).queue_capacity(0).backoff(secs(60));
-    let running = listen(&cloud, "q", options, log.failing(|_, times| times == 1)).await;
+    let running = listen(&cloud, "q.fifo", options, log.failing(|_, times| times == 1)).await;
 
     sleep(secs(30)).await;
     let health = running.health().remove(0);

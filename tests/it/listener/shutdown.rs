@@ -235,3 +235,23 @@ async fn a_lease_that_ends_during_the_last_polls_is_reported_as_lost() {
     sleep(secs(3)).await;
     assert_eq!(running.health()[0].totals.lost_leases, 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_handler_that_has_acknowledged_is_still_cancelled_at_the_deadline() {
+    let (cloud, log) = (memory().await, Log::<String>::new());
+    send(&cloud, "q", ["x"]).await;
+    let seen = log.clone();
+    let handler = move |ack: Ack, token: CancellationToken| {
+        let seen = seen.clone();
+        async move {
+            ack.ack();
+            seen.push("acknowledged");
+            token.cancelled().await;
+            seen.push("cancelled");
+        }
+    };
+    let running = listen(&cloud, "q", options(), handler).await;
+    log.reaches(1).await;
+    running.shutdown().await.unwrap();
+    assert_eq!((log.line().as_str(), log.times()), ("acknowledged cancelled", vec![0, 20]));
+}

@@ -18,6 +18,8 @@ struct History {
     running: u32,
     successes: u32,
     dead_letters: u32,
+    /// Copies that carry its attempts, whose originals may be acknowledged.
+    copies: u32,
 }
 
 impl History {
@@ -59,7 +61,10 @@ impl Audit {
 
     pub(super) fn sent(&self, batch: &[Outgoing]) {
         for outgoing in batch {
-            self.with(outgoing.message.text().unwrap(), |it| it.sent_at = Some(Instant::now()));
+            self.with(outgoing.message.text().unwrap(), |it| match it.sent_at {
+                Some(_) => it.copies += 1,
+                None => it.sent_at = Some(Instant::now()),
+            });
         }
     }
 
@@ -105,16 +110,12 @@ impl Audit {
             history.dead_letters += 1;
             history.runs
         });
-        // A batch fails as a whole, and lost leases count as deliveries.
-        let Scenario { is_harsh, batch, disturbances, broker, queue, .. } = *self.scenario;
-        if !is_harsh && batch.is_none() {
-            // A restart forgets the attempts that waited in the process.
-            let broker_counts_all = broker == Broker::Full && !queue.ends_with(".fifo");
-            let is_spent = match broker {
-                Broker::Narrow | Broker::Impatient => runs > 0,
-                _ if broker_counts_all || disturbances == 0 => runs == MAX_ATTEMPTS,
-                _ => runs >= MAX_ATTEMPTS,
-            };
+        // A batch fails as a whole, also for members that it has not reached.
+        let Scenario { is_harsh, batch, disturbances, broker, .. } = *self.scenario;
+        if batch.is_none() && !(is_harsh && kind == "max-deliveries") {
+            // A restart forgets the attempts that wait in the process, and a lost lease cuts a run short.
+            let is_exact = !is_harsh && (broker == Broker::Full || disturbances == 0);
+            let is_spent = runs == MAX_ATTEMPTS || runs > MAX_ATTEMPTS && !is_exact;
             self.expect(is_spent, || {
                 format!("{body} was dead-lettered by {kind} after {runs} runs")
             });
@@ -122,7 +123,7 @@ impl Audit {
     }
 
     pub(super) fn acknowledged(&self, body: &str) {
-        let is_safe = self.with(body, |history| history.is_finished());
+        let is_safe = self.with(body, |history| history.is_finished() || history.copies > 0);
         self.expect(is_safe, || format!("{body} was acknowledged unfinished"));
     }
 

@@ -38,8 +38,11 @@ impl Tagged {
         let refusals: Vec<_> =
             batch.iter().map(|e| refusal(&Self::of(e).body, &e.action)).collect();
         let allowed = batch.iter().zip(&refusals).filter(|(_, refusal)| refusal.is_none());
-        let allowed =
-            allowed.map(|(e, _)| Settlement::new(Self::of(e).real.clone(), e.action.clone()));
+        let allowed = allowed.map(|(entry, _)| {
+            let mut real = entry.clone();
+            real.receipt = Self::of(entry).real.clone();
+            real
+        });
         let mut results = real.settle(allowed.collect()).await?.into_iter();
         Ok(refusals.into_iter().map(|no| no.map_or_else(|| results.next().unwrap(), Err)).collect())
     }

@@ -10,7 +10,7 @@ use crate::handler::running::Running;
 use crate::handler::{
     AckMode, Context, Erased, Handler, ListenerOptions, ListenerSettings, States,
 };
-use crate::queue::consume::pipeline::{Blueprint, Pipeline};
+use crate::queue::consume::listener::{Blueprint, QueueListener};
 use crate::queue::consume::plan::refuse;
 use crate::stream::consume::{Consumer, ConsumerSpec, StreamListener, StreamOptions};
 use crate::{Cloud, Error, Result};
@@ -201,14 +201,14 @@ impl Listeners {
     }
 
     async fn open(&self, running: &mut Vec<Arc<dyn Running>>) -> Result<()> {
-        let ((on_queues, on_streams), mut pipelines) = (self.blueprints()?, Vec::new());
+        let ((on_queues, on_streams), mut opened) = (self.blueprints()?, Vec::new());
         for blueprint in on_queues {
             let id = blueprint.context.listener.clone();
-            let pipeline = Pipeline::open(blueprint).await.map_err(of_listener(&id))?;
-            running.push(pipeline.clone());
-            pipelines.push(pipeline);
+            let listener = QueueListener::open(blueprint).await.map_err(of_listener(&id))?;
+            running.push(listener.clone());
+            opened.push(listener);
         }
-        pipelines.windows(2).try_for_each(|pair| check_same_order(&pair[0], &pair[1]))?;
+        opened.windows(2).try_for_each(|pair| check_same_order(&pair[0], &pair[1]))?;
         for blueprint in on_streams {
             let id = blueprint.context.listener.clone();
             running.push(Consumer::open(blueprint).await.map_err(of_listener(&id))?);
@@ -341,9 +341,9 @@ fn check_same_urns(blueprints: &[Blueprint]) -> Result<()> {
     Ok(())
 }
 
-fn check_same_order(one: &Pipeline, other: &Pipeline) -> Result<()> {
+fn check_same_order(one: &QueueListener, other: &QueueListener) -> Result<()> {
     let (first, second) = (one.context(), other.context());
-    if first.listener == second.listener && one.plan().ordered != other.plan().ordered {
+    if first.listener == second.listener && one.is_ordered() != other.is_ordered() {
         return refuse(format!(
             "listener `{}` has the queues {:?} and {:?}, of which only one is ordered; \
                  use two listeners",

@@ -2,9 +2,9 @@
 
 use humantime::format_duration;
 
-use crate::handler::retry::Retries;
+use crate::handler::Retries;
 use crate::handler::{Ack, AckMode, ListenerOptions};
-use crate::queue::consume::pipeline::Blueprint;
+use crate::queue::consume::listener::Blueprint;
 use crate::queue::consume::plan::{Plan, Wishes};
 use crate::stream::{Checkpointer, StreamOptions};
 use crate::{Capabilities, Cloud, Result};

@@ -13,15 +13,13 @@ pub(crate) enum Verdict {
     Success,
     Failure(Failure),
     /// The message goes back to the broker, with no failure to its name.
-    GiveBack {
-        counts: bool,
-    },
+    GiveBack,
     /// It goes back to the broker for this long, unhandled.
     Release(Duration),
-    /// It runs again after this long, with no attempt used. `trouble` is for health to show.
+    /// It runs again after this long, with no attempt used. `problem` is for health to show.
     Wait {
         time: Duration,
-        trouble: Option<String>,
+        problem: Option<String>,
     },
     /// The handler never saw it, because an earlier member of its group failed in the same batch.
     Skipped,
@@ -51,9 +49,9 @@ impl Ack {
     }
 
     /// This process cannot handle the message, through no fault of the message. It can be received
-    /// again at once, and uses up no attempt where the broker can take a delivery back.
+    /// again at once, and uses up no attempt.
     pub fn give_back(&self) {
-        self.0.decide(Verdict::GiveBack { counts: false });
+        self.0.decide(Verdict::GiveBack);
     }
 }
 
@@ -65,9 +63,8 @@ impl Clone for Ack {
 
 impl Drop for Ack {
     fn drop(&mut self) {
-        if self.0.handles.fetch_sub(1, Ordering::AcqRel) == 1 && !self.0.verdict.initialized() {
-            let cause = "the Ack was dropped without a call of ack() or nack()";
-            self.0.decide(Verdict::Failure(Failure::new(FailureKind::Unsettled, cause)));
+        if let Some(verdict) = self.0.drop_handle() {
+            self.0.decide(verdict);
         }
     }
 }

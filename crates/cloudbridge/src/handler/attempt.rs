@@ -1,16 +1,17 @@
 //! Runs the handler once, and sees that each of its deliveries gets a verdict.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use cloudbridge_core::clock;
-use futures_util::future::{join_all, select_all};
+use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, sleep_until};
-use tracing::Instrument;
+use tracing::{Instrument, Span};
 
-use super::chain::{Chain, GRACE};
+use super::chain::Chain;
 use super::gather::{self, Order};
-use super::{Ack, Delivery, Failure, FailureKind, Verdict};
+use super::{Delivery, Failure, FailureKind, Verdict};
 
 /// How a listener's handler is run.
 pub(crate) struct Runner {
@@ -22,72 +23,135 @@ pub(crate) struct Runner {
     pub(crate) is_manual: bool,
 }
 
-/// The deliveries share one call, and are several only for a batch handler. `slot` is dropped when
-/// the handler has ended, and `on_wait` is told of each delivery that then waits for its `Ack`.
-pub(crate) async fn attempt(
-    runner: &Runner,
-    deliveries: &[Delivery],
-    slot: impl Send,
-    on_wait: impl Fn(&Delivery) + Sync,
-) {
-    let Some(first) = deliveries.first() else { return };
-    let (call, probe) = (first.call(), &first.call().context.probe);
-    let (span, began) = (probe.process_span(deliveries, runner.batch.is_some()), probe.now());
-    // Held so that an `Ack` that a failing handler drops does not hide the handler's error.
-    let handles: Vec<Ack> = deliveries.iter().map(Delivery::ack_handle).collect();
-    let deadline = runner.timeout.map(clock::after);
+/// The rest of an attempt in manual mode, whose `Ack`s outlive its handler. It needs no slot.
+#[must_use]
+pub(crate) struct Undecided {
+    span: Span,
+    took: Option<Duration>,
+    deadline: Option<Instant>,
+}
 
-    let chains = async {
-        match runner.batch {
-            None => vec![runner.chain.run(first.clone(), None).await],
-            Some(order) => Box::pin(gather::run(&runner.chain, deliveries, order)).await,
-        }
-    };
-    let overdue = async {
-        let why = call.interrupt(Box::pin(interruption(runner, deliveries, deadline)).await);
-        // The handler has one period of grace, and the interceptors another to see its failure.
-        Box::pin(sleep(GRACE * 2)).await;
-        vec![Err(why.clone()); deliveries.len()]
-    };
-    let results = tokio::select! {
-        biased;
-        results = chains.instrument(span.clone()) => results,
-        results = overdue => results,
-    };
-    call.threads_ended().await;
-    let took = began.map(|began| began.elapsed());
+/// How a handler's call has ended for its deliveries.
+enum Results {
+    Same(Result<(), Failure>),
+    Each(Vec<Result<(), Failure>>),
+}
 
-    let called_off = call.interruption().is_some_and(|why| why.kind() == FailureKind::Cancelled);
-    let verdict = |result: Result<(), Failure>| match result {
-        _ if called_off => Some(Verdict::GiveBack { counts: true }),
-        Ok(()) if runner.is_manual => None,
-        Ok(()) => Some(Verdict::Success),
-        Err(failure) => Some(Verdict::Failure(failure)),
-    };
-    let has_claims = deliveries.iter().any(|delivery| delivery.claim().get().is_some());
-    if has_claims {
-        // Before the acknowledgement, and with the slot, so that a shutdown waits for it.
-        let verdicts = results.iter().cloned().map(verdict);
-        Box::pin(join_all(deliveries.iter().zip(verdicts).map(|(of, it)| end_claim(of, it)))).await;
-    }
-    drop(slot);
-    for (delivery, result) in deliveries.iter().zip(results) {
-        verdict(result).into_iter().for_each(|verdict| delivery.decide(verdict));
-    }
-    drop(handles);
+impl Runner {
+    /// Returns when the handler has. The deliveries share one call, and are several only for a batch
+    /// handler. If `stop` completes first, the attempt is called off.
+    pub(crate) async fn run(
+        &self,
+        deliveries: &[Delivery],
+        stop: impl Future<Output = ()>,
+    ) -> Option<Box<Undecided>> {
+        let first = deliveries.first()?;
+        let (call, probe) = (first.call(), &first.call().context.probe);
+        let (span, began) = (probe.process_span(deliveries, self.batch.is_some()), probe.now());
+        let deadline = self.timeout.map(clock::after);
 
-    if has_claims || deliveries.iter().any(|delivery| !delivery.verdict().initialized()) {
-        let on_wait = &on_wait;
-        let waits = deliveries.iter().map(|delivery| async move {
-            if !delivery.verdict().initialized() {
-                on_wait(delivery);
-                await_manual_ack(runner, delivery, deadline).await;
+        let handler = async {
+            match self.batch {
+                None => Results::Same(self.chain.run_single(first).await),
+                Some(order) => {
+                    Results::Each(Box::pin(gather::run(&self.chain, deliveries, order)).await)
+                }
             }
-            end_claim(delivery, None).await;
-        });
-        Box::pin(join_all(waits)).await;
+        };
+        let overdue = async {
+            let why = call.interrupt(self.interruption(stop, deadline).await);
+            Box::pin(sleep(self.chain.grace(first))).await;
+            Results::Same(Err(why.clone()))
+        };
+        let results = tokio::select! {
+            biased;
+            results = handler.instrument(span.clone()) => results,
+            results = overdue => results,
+        };
+        call.threads_ended().await;
+        let took = began.map(|began| began.elapsed());
+
+        let called_off =
+            call.interruption().is_some_and(|why| why.kind() == FailureKind::Cancelled);
+        let verdict = |index: usize| match results.of(index) {
+            _ if called_off => Some(Verdict::GiveBack),
+            Ok(()) if self.is_manual => None,
+            Ok(()) => Some(Verdict::Success),
+            Err(failure) => Some(Verdict::Failure(failure.clone())),
+        };
+        if deliveries.iter().any(|delivery| delivery.claim().get().is_some()) {
+            // Before the acknowledgement, and with the slot, so that a shutdown waits for it.
+            let ends =
+                deliveries.iter().enumerate().map(|(index, it)| end_claim(it, verdict(index)));
+            Box::pin(join_all(ends)).await;
+        }
+        deliveries.iter().enumerate().for_each(|(index, it)| it.end_attempt(verdict(index)));
+
+        let needs_more = |it: &Delivery| !it.verdict().initialized() || it.claim().get().is_some();
+        if self.is_manual && deliveries.iter().any(needs_more) {
+            return Some(Box::new(Undecided { span, took, deadline }));
+        }
+        probe.processed(&span, deliveries, took);
+        None
     }
-    probe.processed(&span, deliveries, took);
+
+    async fn interruption(
+        &self,
+        stop: impl Future<Output = ()>,
+        deadline: Option<Instant>,
+    ) -> Failure {
+        tokio::select! {
+            biased;
+            () = stop => {
+                Failure::new(FailureKind::Cancelled, "the lease was lost, or the time to shut down ran out")
+            }
+            Some(()) = async { Box::pin(sleep_until(deadline?)).await; Some(()) } => {
+                let limit = humantime::format_duration(self.timeout.unwrap_or_default());
+                Failure::new(FailureKind::Timeout, format!("the handler took longer than {limit}"))
+            }
+        }
+    }
+}
+
+impl Results {
+    fn of(&self, index: usize) -> &Result<(), Failure> {
+        match self {
+            Self::Same(result) => result,
+            Self::Each(results) => &results[index],
+        }
+    }
+}
+
+impl Undecided {
+    /// Returns when each delivery has its verdict.
+    pub(crate) async fn wait(
+        self,
+        runner: &Runner,
+        deliveries: &[Delivery],
+        stop: impl Future<Output = ()>,
+    ) {
+        let mut decided = pin!(join_all(deliveries.iter().map(|delivery| async {
+            delivery.verdict().wait().await;
+            end_claim(delivery, None).await;
+        })));
+        tokio::select! {
+            biased;
+            _ = &mut decided => {}
+            why = runner.interruption(stop, self.deadline) => {
+                for delivery in deliveries.iter().filter(|it| !it.verdict().initialized()) {
+                    delivery.call().interrupt(why.clone());
+                    delivery.decide(match why.kind() {
+                        FailureKind::Cancelled => Verdict::GiveBack,
+                        _ => Verdict::Failure(why.clone()),
+                    });
+                }
+                decided.await;
+            }
+        }
+        if let Some(first) = deliveries.first() {
+            first.call().context.probe.processed(&self.span, deliveries, self.took);
+        }
+    }
 }
 
 /// A verdict that was given by hand beats the one that is `coming`.
@@ -95,37 +159,5 @@ async fn end_claim(delivery: &Delivery, coming: Option<Verdict>) {
     let verdict = delivery.verdict().get().or(coming.as_ref());
     if let Some((claim, verdict)) = delivery.claim().get().zip(verdict) {
         claim.end(matches!(verdict, Verdict::Success)).await;
-    }
-}
-
-async fn await_manual_ack(runner: &Runner, delivery: &Delivery, deadline: Option<Instant>) {
-    tokio::select! {
-        biased;
-        _ = delivery.verdict().wait() => {}
-        why = interruption(runner, std::slice::from_ref(delivery), deadline) => {
-            delivery.call().interrupt(why.clone());
-            delivery.decide(match why.kind() {
-                FailureKind::Cancelled => Verdict::GiveBack { counts: true },
-                _ => Verdict::Failure(why),
-            });
-        }
-    }
-}
-
-async fn interruption(
-    runner: &Runner,
-    deliveries: &[Delivery],
-    deadline: Option<Instant>,
-) -> Failure {
-    let stops = deliveries.iter().map(|delivery| Box::pin(delivery.held().stop.cancelled()));
-    tokio::select! {
-        biased;
-        _ = select_all(stops) => {
-            Failure::new(FailureKind::Cancelled, "the lease was lost, or the time to shut down ran out")
-        }
-        Some(()) = async { sleep_until(deadline?).await; Some(()) } => {
-            let limit = humantime::format_duration(runner.timeout.unwrap_or_default());
-            Failure::new(FailureKind::Timeout, format!("the handler took longer than {limit}"))
-        }
     }
 }

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use futures_util::future::{BoxFuture, FutureExt};
 
-use super::gather::Seat;
+use super::gather::BatchPlace;
 use super::options::Parts;
 use super::{
-    Call, Context, Delivery, Erased, Failure, FailureKind, ListenerSettings, Running, Shape,
+    Call, CallOne, Context, Delivery, Erased, Failure, FailureKind, ListenerSettings, Running,
+    Shape,
 };
 use crate::layers::babel::{Gate, Unseal};
 use crate::queue::consume::plan::time;
@@ -17,7 +18,7 @@ use crate::send::claim_check;
 use crate::{BoxError, ErrorKind, Message, async_trait, support};
 
 /// How long a handler has to wind up once its token is cancelled.
-pub(super) const GRACE: Duration = Duration::from_secs(1);
+const GRACE: Duration = Duration::from_secs(1);
 
 /// Middleware around each attempt at each message, also in a batch.
 ///
@@ -78,16 +79,38 @@ impl Chain {
         Ok(Arc::new(Self { interceptors, handler: handler.clone() }))
     }
 
-    /// `seat` is the delivery's place in its batch.
+    /// The handler, if nothing has to come between it and this delivery.
+    fn bare_handler(&self, delivery: &Delivery) -> Option<&CallOne> {
+        let (Shape::Single(start), parcel) = (&self.handler.shape, &delivery.held().parcel) else {
+            return None;
+        };
+        let is_plain = parcel.stored_bytes.is_none() && parcel.unreadable.is_none();
+        (is_plain && self.interceptors.is_empty()).then_some(start)
+    }
+
+    /// How long an attempt goes on once it is interrupted. The handler has one period of grace, and
+    /// interceptors another to see its failure.
+    pub(super) fn grace(&self, delivery: &Delivery) -> Duration {
+        if self.bare_handler(delivery).is_some() { GRACE } else { GRACE * 2 }
+    }
+
+    pub(super) async fn run_single(self: &Arc<Self>, delivery: &Delivery) -> Result<(), Failure> {
+        match self.bare_handler(delivery) {
+            Some(start) => call(delivery.call(), || start(delivery), std::future::pending()).await,
+            None => Box::pin(self.run(delivery.clone(), None)).await,
+        }
+    }
+
+    /// `place` is the delivery's place in its batch.
     pub(super) async fn run(
         self: &Arc<Self>,
         mut delivery: Delivery,
-        seat: Option<Seat>,
+        place: Option<BatchPlace>,
     ) -> Result<(), Failure> {
         if delivery.held().parcel.stored_bytes.is_some() {
             *delivery.message_mut() = Box::pin(claim(&delivery)).await?;
         }
-        let next = Next { chain: self.clone(), position: 0, seat };
+        let next = Next { chain: self.clone(), position: 0, place };
         support::catch(next.run(delivery)).await.map_err(Failure::panic)?.map_err(Failure::from)
     }
 }
@@ -106,7 +129,7 @@ async fn claim(delivery: &Delivery) -> Result<Message, Failure> {
 pub struct Next {
     chain: Arc<Chain>,
     position: usize,
-    seat: Option<Seat>,
+    place: Option<BatchPlace>,
 }
 
 impl Next {
@@ -127,11 +150,14 @@ impl Next {
         if let Some(error) = &delivery.held().parcel.unreadable {
             return Err(Failure::new(FailureKind::Decode, error.clone()));
         }
-        match (&self.chain.handler.shape, &self.seat) {
-            (Shape::Single(start), _) => call(delivery.call(), || start(&delivery)).await,
-            (Shape::Batch { decode, .. }, Some(seat)) => {
+        match (&self.chain.handler.shape, &self.place) {
+            (Shape::Single(start), _) => {
+                let call = delivery.call();
+                self::call(call, || start(&delivery), end_of_grace(call)).await
+            }
+            (Shape::Batch { decode, .. }, Some(place)) => {
                 let member = extract(|| decode(&delivery))?;
-                seat.join(delivery, member).await
+                place.join(delivery, member).await
             }
             (Shape::Batch { .. }, None) => {
                 Err(Failure::new(FailureKind::Error, "the message is in no batch"))
@@ -152,10 +178,16 @@ fn extract<T>(extract: impl FnOnce() -> Result<T, BoxError>) -> Result<T, Failur
         .map_err(|error| Failure::new(FailureKind::Decode, error))
 }
 
-/// Runs the handler. A panic or a timeout becomes a failure here, so that interceptors see it.
+pub(super) async fn end_of_grace(call: &Call) {
+    call.interrupted().await;
+    tokio::time::sleep(GRACE).await;
+}
+
+/// Runs the handler, and drops it once `give_up` completes. A panic or a timeout becomes a failure here, so that interceptors see it.
 pub(super) async fn call(
     call: &Call,
     start: impl FnOnce() -> Result<Running, BoxError>,
+    give_up: impl Future<Output = ()>,
 ) -> Result<(), Failure> {
     let mut result = Ok(());
     if call.interruption().is_none() {
@@ -165,7 +197,7 @@ pub(super) async fn call(
             ended = support::catch(running) => {
                 result = ended.map_err(Failure::panic).and_then(|ended| Ok(ended?));
             }
-            () = async { call.interrupted().await; tokio::time::sleep(GRACE).await } => {}
+            () = give_up => {}
         }
     }
     // A handler that returns `Ok` after its token was cancelled may have left its work undone.

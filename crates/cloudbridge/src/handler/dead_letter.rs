@@ -5,12 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cloudbridge_core::clock;
-use cloudbridge_core::queue::Action;
 
 use super::{Context, Failure, FailureKind, Held};
 use crate::layers::babel::binding::Unfit;
 use crate::layers::babel::envelope::{self, Reason, poison_record};
-use crate::queue::Open;
 use crate::send::Draft;
 use crate::wire::Parcel;
 use crate::{
@@ -125,7 +123,7 @@ impl DeadLetter {
     }
 
     /// What to send, best first, and whether each tells the whole cause.
-    fn forms(&self, queue: &Capabilities) -> impl Iterator<Item = (Parcel, bool)> {
+    pub(crate) fn forms(&self, queue: &Capabilities) -> impl Iterator<Item = (Parcel, bool)> {
         let copy = || Parcel { not_before: None, only_for: None, ..self.held.parcel.clone() };
         let record = self.babelqueue_record().map(|record| {
             let mut parcel = copy();
@@ -147,7 +145,7 @@ impl DeadLetter {
         record.into_iter().chain(with_headers)
     }
 
-    fn warn_unless(&self, has_cause: bool) {
+    pub(crate) fn warn_unless(&self, has_cause: bool) {
         if !has_cause {
             let (queue, id, cause) = (self.queue(), self.id(), self.error_text());
             tracing::warn!(queue, id, cause, "the dead letter has no room for its cause");
@@ -201,46 +199,4 @@ impl fmt::Debug for DeadLetter {
             .field("attempts", &self.attempts)
             .finish_non_exhaustive()
     }
-}
-
-/// A dead-letter queue that the broker reaches in the step that removes the message, so that a
-/// consumer whose lease is lost leaves no second letter.
-pub(crate) struct Neighbour {
-    pub(crate) queue: QueueClient,
-    open: Arc<Open>,
-}
-
-impl Neighbour {
-    pub(crate) async fn of(source: &QueueClient, queue: &QueueClient) -> Result<Option<Self>> {
-        let (from, to) = (&source.endpoint, &queue.endpoint);
-        let is_near = Arc::ptr_eq(&from.link, &to.link)
-            && from.existing().await?.driver.can_move_to(&to.spec);
-        if !is_near {
-            return Ok(None);
-        }
-        Ok(Some(Self { queue: queue.clone(), open: to.existing().await? }))
-    }
-
-    /// `None` if no form of the letter fits.
-    pub(crate) fn move_of(&self, letter: &DeadLetter) -> Option<Action> {
-        letter.forms(self.open.capabilities()).find_map(|(parcel, has_cause)| {
-            let message = Draft::Copy(parcel).prepare(self.open.capabilities(), None).ok()?.message;
-            letter.warn_unless(has_cause);
-            let to = Box::new(self.queue.endpoint.spec.clone());
-            Some(Action::Move { to, message: Box::new(message) })
-        })
-    }
-}
-
-pub(crate) enum Destination {
-    Neighbour(Neighbour),
-    Queue(QueueClient),
-    /// The application's own.
-    Publisher(Arc<dyn DeadLetterPublisher>),
-    /// The broker's own dead-letter queue.
-    Native,
-    /// The message is given back until the broker's own policy takes it.
-    LeftToBroker,
-    /// `ALWAYS` acknowledges whatever happens.
-    Nowhere,
 }

@@ -1,14 +1,16 @@
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
+use std::task;
 use std::time::SystemTime;
 
+use futures_util::task::AtomicWaker;
 use tokio::sync::SetOnce;
 use tokio_util::task::TaskTracker;
 
-use super::{Ack, ClaimHandle, Failure, Held, Next, Verdict};
+use super::{Ack, ClaimHandle, Failure, FailureKind, Held, Next, Verdict};
 use crate::layers::babel::{Envelope, Secrets};
 use crate::support::lock;
 use crate::telemetry::Probe;
@@ -31,7 +33,11 @@ pub(crate) struct Context {
 /// One use of a handler slot, for one message or for a batch.
 pub(crate) struct Call {
     pub(crate) context: Arc<Context>,
-    token: CancellationToken,
+    /// Made only if someone asks for it.
+    token: OnceLock<CancellationToken>,
+    /// Set by each verdict that the task which runs the call may not know of.
+    has_news: AtomicBool,
+    task: AtomicWaker,
     interruption: OnceLock<Failure>,
     threads: OnceLock<TaskTracker>,
     /// Here and not with the message, since one error can speak of all members of a batch.
@@ -40,8 +46,18 @@ pub(crate) struct Call {
 
 impl Call {
     pub(crate) fn new(context: Arc<Context>) -> Arc<Self> {
-        let (interruption, threads, secrets) = Default::default();
-        Arc::new(Self { context, token: CancellationToken::new(), interruption, threads, secrets })
+        let (token, has_news, task, interruption, threads, secrets) = Default::default();
+        Arc::new(Self { context, token, has_news, task, interruption, threads, secrets })
+    }
+
+    /// Whether a verdict was given since the last look. If not, the next one wakes this task.
+    pub(crate) fn poll_verdicts(&self, context: &task::Context<'_>) -> bool {
+        self.task.register(context.waker());
+        self.has_news.swap(false, Ordering::AcqRel)
+    }
+
+    fn token(&self) -> &CancellationToken {
+        self.token.get_or_init(CancellationToken::new)
     }
 
     pub(crate) fn keep_secret(&self, json: &[u8]) {
@@ -59,7 +75,7 @@ impl Call {
 
     pub(crate) fn interrupt(&self, why: Failure) -> &Failure {
         let first = self.interruption.get_or_init(|| why);
-        self.token.cancel();
+        self.token().cancel();
         first
     }
 
@@ -68,7 +84,7 @@ impl Call {
     }
 
     pub(crate) async fn interrupted(&self) {
-        self.token.cancelled().await;
+        self.token().cancelled().await;
     }
 
     pub(super) fn threads(&self) -> &TaskTracker {
@@ -87,7 +103,9 @@ impl Call {
 pub(super) struct Attempt {
     pub(super) held: Arc<Held>,
     pub(super) verdict: SetOnce<Verdict>,
-    /// How many [`Ack`]s there are.
+    is_verdict_taken: AtomicBool,
+    /// How many [`Ack`]s there are, and one more until the handler has returned. So an `Ack` that a
+    /// failing handler drops does not hide the handler's error.
     pub(super) handles: AtomicUsize,
     claim: OnceLock<ClaimHandle>,
     call: Arc<Call>,
@@ -96,6 +114,20 @@ pub(super) struct Attempt {
 
 impl Attempt {
     pub(super) fn decide(&self, verdict: Verdict) {
+        self.set_verdict(verdict);
+        self.call.has_news.store(true, Ordering::Release);
+        self.call.task.wake();
+    }
+
+    /// Returns the verdict on an attempt that nothing can settle any more.
+    pub(super) fn drop_handle(&self) -> Option<Verdict> {
+        let is_abandoned =
+            self.handles.fetch_sub(1, Ordering::AcqRel) == 1 && !self.verdict.initialized();
+        let cause = "the Ack was dropped without a call of ack() or nack()";
+        is_abandoned.then(|| Verdict::Failure(Failure::new(FailureKind::Unsettled, cause)))
+    }
+
+    fn set_verdict(&self, verdict: Verdict) {
         let verdict = match verdict {
             Verdict::Failure(failure) => Verdict::Failure(self.call.masked(failure)),
             other => other,
@@ -118,8 +150,9 @@ pub struct Delivery {
 
 impl Delivery {
     pub(crate) fn new(held: Arc<Held>, number: u32, call: Arc<Call>) -> Self {
-        let (verdict, handles, claim) = Default::default();
-        let attempt = Attempt { held, verdict, handles, claim, call, number };
+        let ((verdict, is_verdict_taken, claim), handles) =
+            (Default::default(), AtomicUsize::new(1));
+        let attempt = Attempt { held, verdict, is_verdict_taken, handles, claim, call, number };
         Self { attempt: Arc::new(attempt), changed: None, envelope: None, next: None }
     }
 
@@ -145,8 +178,7 @@ impl Delivery {
         &self.held().id
     }
 
-    /// The number of this attempt, from 1. Where the broker counts deliveries, those that a crash
-    /// cut short count too.
+    /// The number of this attempt, from 1. Only failures raise it, and a crash or a give-back does not.
     pub fn attempt(&self) -> u32 {
         self.attempt.number
     }
@@ -169,7 +201,7 @@ impl Delivery {
     /// Cancelled on a timeout, on a lost lease, or when the time to shut down has run out. An async
     /// handler then has a second before it is dropped, and does not count as a success any more.
     pub fn cancellation_token(&self) -> CancellationToken {
-        self.call().token.child_token()
+        self.call().token().child_token()
     }
 
     /// The value of this type that was given to [`Listeners::state`](crate::app::Listeners::state).
@@ -197,6 +229,20 @@ impl Delivery {
 
     pub(crate) fn decide(&self, verdict: Verdict) {
         self.attempt.decide(verdict);
+    }
+
+    /// For the task that has run the handler, and so needs no waking.
+    pub(super) fn end_attempt(&self, verdict: Option<Verdict>) {
+        let attempt = &self.attempt;
+        if let Some(verdict) = verdict.or_else(|| attempt.drop_handle()) {
+            attempt.set_verdict(verdict);
+        }
+    }
+
+    /// The verdict, if there is one that this has not returned before.
+    pub(crate) fn take_verdict(&self) -> Option<&Verdict> {
+        let Attempt { verdict, is_verdict_taken, .. } = &*self.attempt;
+        verdict.get().filter(|_| !is_verdict_taken.swap(true, Ordering::Relaxed))
     }
 
     pub(crate) fn verdict(&self) -> &SetOnce<Verdict> {

@@ -6,6 +6,7 @@ use std::iter::successors;
 use std::sync::Arc;
 
 use crate::BoxError;
+use crate::support::catch_sync;
 
 /// The ways in which an attempt fails. `Display` gives the dead letter's error type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -143,13 +144,18 @@ impl fmt::Display for Failure {
         if let Some(text) = &self.0.text {
             return f.write_str(text);
         }
-        write!(f, "{}", self.error())?;
-        if f.alternate() {
-            for cause in causes(self.error()).skip(1).filter(|cause| !cause.is::<Marker>()) {
-                write!(f, ": {cause}")?;
+        let print = || {
+            write!(f, "{}", self.error())?;
+            if f.alternate() {
+                for cause in causes(self.error()).skip(1).filter(|cause| !cause.is::<Marker>()) {
+                    write!(f, ": {cause}")?;
+                }
             }
-        }
-        Ok(())
+            Ok(())
+        };
+        // Printing an error runs the application's code, in the midst of the engine's.
+        catch_sync(print)
+            .unwrap_or_else(|panic| write!(f, "(printing the error panicked: {panic})"))
     }
 }
 

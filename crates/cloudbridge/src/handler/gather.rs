@@ -23,7 +23,7 @@ pub(crate) enum Order {
 }
 
 #[derive(Clone)]
-pub(super) struct Seat {
+pub(super) struct BatchPlace {
     index: usize,
     events: mpsc::UnboundedSender<(usize, Member)>,
 }
@@ -34,7 +34,7 @@ enum Member {
     Ended { succeeded: bool },
 }
 
-impl Seat {
+impl BatchPlace {
     /// Waits for the handler's call, and returns its result.
     pub(super) async fn join(&self, delivery: Delivery, decoded: Decoded) -> Result<(), Failure> {
         let (reply, result) = oneshot::channel();
@@ -58,14 +58,14 @@ pub(super) async fn run(
 ) -> Vec<Result<(), Failure>> {
     let (events, arrivals) = mpsc::unbounded_channel();
     let members = join_all(deliveries.iter().enumerate().map(|(index, delivery)| {
-        let seat = Seat { index, events: events.clone() };
+        let place = BatchPlace { index, events: events.clone() };
         async move {
-            let result = chain.run(delivery.clone(), Some(seat.clone())).await;
-            seat.report(Member::Ended { succeeded: result.is_ok() });
+            let result = chain.run(delivery.clone(), Some(place.clone())).await;
+            place.report(Member::Ended { succeeded: result.is_ok() });
             result
         }
     }));
-    let table = Table {
+    let gathering = Gathering {
         chain,
         deliveries,
         order,
@@ -74,18 +74,18 @@ pub(super) async fn run(
     tokio::select! {
         biased;
         results = members => results,
-        never = table.serve(arrivals) => never,
+        never = gathering.serve(arrivals) => never,
     }
 }
 
-struct Table<'a> {
+struct Gathering<'a> {
     chain: &'a Chain,
     deliveries: &'a [Delivery],
     order: Order,
     members: Vec<Member>,
 }
 
-impl Table<'_> {
+impl Gathering<'_> {
     async fn serve<T>(mut self, mut arrivals: mpsc::UnboundedReceiver<(usize, Member)>) -> T {
         // Counted, because a batch from a stream can have thousands of members.
         let (mut away, mut is_anyone_here) = (self.members.len(), false);
@@ -147,7 +147,12 @@ impl Table<'_> {
         else {
             return;
         };
-        let result = chain::call(first.call(), || call(decoded, &deliveries)).await;
+        let result = chain::call(
+            first.call(),
+            || call(decoded, &deliveries),
+            chain::end_of_grace(first.call()),
+        )
+        .await;
         for (index, reply) in called.into_iter().zip(replies) {
             self.members[index] = Member::Ended { succeeded: result.is_ok() };
             // An interceptor that has stopped waiting has a result of its own.

@@ -11,8 +11,7 @@ use super::{
 };
 use crate::layers::babel::UnknownUrnStrategy;
 use crate::layers::idempotency::Idempotency;
-use crate::queue::consume::settler::AckCallback;
-use crate::queue::consume::{AckProcessor, AckResult, BackPressure, Sink};
+use crate::queue::consume::{AckCallback, AckProcessor, AckResult, BackPressure, Sink};
 
 /// A listener's settings and extensions. What is not set here comes from the configuration, whose
 /// keys have the same names.

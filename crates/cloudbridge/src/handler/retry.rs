@@ -1,20 +1,12 @@
 //! How often and how soon a failed message is tried again.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use cloudbridge_core::clock;
 use serde::{Deserialize, Serialize};
 
-use super::{Failure, FailureKind, ListenerSettings};
+use super::Failure;
 use crate::config::OutOfRange;
-use crate::layers::babel::UnknownUrnStrategy;
-use crate::support;
-
-/// Where a policy gives no wait, or one that would spin, for a message that never stops retrying.
-const LEAST_ENDLESS_BACKOFF: Duration = Duration::from_secs(1);
-/// Keeps a handler that gives every message back from spinning.
-pub(crate) const REST: Duration = Duration::from_millis(100);
 
 /// Takes the place of the `retry` settings.
 ///
@@ -25,50 +17,6 @@ pub trait RetryPolicy: Send + Sync + 'static {
 
     /// How long to wait after attempt number `attempt`, from 1, has failed. `None` gives up early.
     fn backoff(&self, attempt: u32, failure: &Failure) -> Option<Duration>;
-}
-
-/// A policy, with the rules that hold under any.
-pub(crate) struct Retries {
-    policy: Arc<dyn RetryPolicy>,
-    pub(crate) max_attempts: u32,
-    of_unknown_urns: bool,
-}
-
-impl Retries {
-    pub(crate) fn new(settings: &ListenerSettings, own: Option<Arc<dyn RetryPolicy>>) -> Self {
-        let policy = own.unwrap_or_else(|| Arc::new(settings.retry.clone()));
-        let of_unknown_urns = settings.on_unknown_urn != Some(UnknownUrnStrategy::DeadLetter);
-        Self { max_attempts: policy.max_attempts(), policy, of_unknown_urns }
-    }
-
-    /// The wait after a failed attempt, or `None` if that was the last.
-    pub(crate) fn wait(&self, attempt: u32, failure: &Failure) -> Option<Duration> {
-        let is_retried = attempt < self.max_attempts
-            && !failure.skips_retries()
-            && (failure.kind() != FailureKind::UnknownUrn || self.of_unknown_urns);
-        is_retried.then(|| self.ask(attempt, failure)).flatten()
-    }
-
-    /// For a message that goes on past its last attempt. The wait stops growing, so that a mended
-    /// message does not sit for days.
-    pub(crate) fn endless_wait(&self, attempt: u32, failure: &Failure) -> Duration {
-        let last_wait = self.ask(attempt.min(self.max_attempts), failure);
-        last_wait.unwrap_or_default().max(LEAST_ENDLESS_BACKOFF)
-    }
-
-    fn ask(&self, attempt: u32, failure: &Failure) -> Option<Duration> {
-        let wait = support::catch_sync(|| self.policy.backoff(attempt, failure));
-        let wait = wait.unwrap_or_else(|panic| {
-            tracing::error!(panic, "the retry policy panicked");
-            Some(LEAST_ENDLESS_BACKOFF)
-        });
-        wait.map(|wait| wait.min(clock::FOREVER))
-    }
-}
-
-/// A wait as a log shows it.
-pub(crate) fn shown(wait: Duration) -> humantime::FormattedDuration {
-    humantime::format_duration(Duration::from_millis(wait.as_millis() as u64))
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -146,6 +94,7 @@ impl RetryPolicy for RetrySettings {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::handler::FailureKind;
 
     fn wait(settings: &RetrySettings, attempt: u32) -> Duration {
         settings.backoff(attempt, &Failure::new(FailureKind::Error, "no")).unwrap()

@@ -16,4 +16,4 @@ pub(crate) use self::entries::per_entry;
 pub use self::lifecycle::Status;
 pub(crate) use self::lifecycle::{Lifecycle, LifecycleOwner, StopOnDrop};
 pub(crate) use self::panics::{catch, catch_sync, lock};
-pub(crate) use self::tasks::{joined, on_disk};
+pub(crate) use self::tasks::{joined, on_disk, step_aside};

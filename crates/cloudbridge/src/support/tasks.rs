@@ -1,6 +1,7 @@
 //! Work on other tasks and threads, with their failures as our errors.
 
 use std::io;
+use std::task::Poll;
 
 use tokio::task::JoinError;
 
@@ -27,4 +28,18 @@ pub(crate) async fn on_disk<T: Send + 'static>(
         Error::new(kind, error.to_string())
     };
     joined(tokio::task::spawn_blocking(move || work().map_err(portable)).await)
+}
+
+/// Goes to the back of the runtime's queue. Unlike with `yield_now`, the task stays runnable
+/// meanwhile, so an idle thread can take it from one that a handler blocks.
+pub(crate) async fn step_aside() {
+    let mut has_stepped = false;
+    std::future::poll_fn(|context| {
+        if std::mem::replace(&mut has_stepped, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }

@@ -9,4 +9,5 @@ pub(crate) const CAUSE: [&str; 6] =
 pub(super) const PREFIX: &str = "x-cloudbridge-";
 pub(super) const WRAP: &str = "x-cloudbridge-wrap";
 pub(super) const ONLY_FOR: &str = "x-cloudbridge-only-for";
+pub(super) const CARRIED_ATTEMPTS: &str = "x-cloudbridge-v1-attempts";
 pub(super) const NOT_BEFORE: &str = "x-cloudbridge-not-before";

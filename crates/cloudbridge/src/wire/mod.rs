@@ -1,5 +1,6 @@
 //! Fits a message to what a provider can carry, and restores it. `docs/formats.md` is the format.
 
+mod attempts;
 pub mod headers;
 mod unwrap;
 mod wrap;
@@ -9,7 +10,8 @@ use std::time::SystemTime;
 use cloudbridge_core::queue::Subscriber;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::unwrap::{size_once_unwrapped, unwrap};
+pub(crate) use self::attempts::{read_attempts, write_attempts};
+pub(crate) use self::unwrap::unwrap;
 pub(crate) use self::wrap::{legal_id, wrap};
 use crate::{Error, Headers, Message};
 
@@ -23,6 +25,8 @@ pub(crate) struct Parcel {
     pub(crate) not_before: Option<SystemTime>,
     /// The one subscription that a redrive through its topic is meant for.
     pub(crate) only_for: Option<Subscriber>,
+    /// On a copy that a listener sends to its own queue: from [`write_attempts`].
+    pub(crate) attempts: Option<String>,
     /// The size of the real body, if that is in object storage. The body here is then its URL.
     pub(crate) stored_bytes: Option<u64>,
     /// Why the wrapping could not be undone. `message` is then as it was on the wire, and a copy
@@ -32,7 +36,14 @@ pub(crate) struct Parcel {
 
 impl Parcel {
     pub(crate) fn new(message: Message) -> Self {
-        Self { message, not_before: None, only_for: None, stored_bytes: None, unreadable: None }
+        Self {
+            message,
+            not_before: None,
+            only_for: None,
+            attempts: None,
+            stored_bytes: None,
+            unreadable: None,
+        }
     }
 
     /// What it takes in memory while it is handled.

@@ -2,12 +2,17 @@ use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use cloudbridge_core::clock;
 use cloudbridge_core::queue::Subscriber;
 
-use super::headers::{NOT_BEFORE, ONLY_FOR, UNREADABLE, WRAP};
-use super::{Packed, Parcel, VERSION, weight};
+use super::headers::{CARRIED_ATTEMPTS, NOT_BEFORE, ONLY_FOR, UNREADABLE, WRAP};
+use super::{Packed, Parcel, VERSION};
 use crate::{BoxError, Bytes, Error, ErrorKind, Message};
 
 /// The message as it was sent.
 pub(crate) fn unwrap(mut message: Message) -> Parcel {
+    if message.headers().is_empty() {
+        return Parcel::new(message);
+    }
+    // Only a listener reads it, and no other copy may inherit it.
+    message.headers_mut().remove(CARRIED_ATTEMPTS);
     let due = message.header(NOT_BEFORE).and_then(|millis| millis.parse().ok());
     let not_before = due.map(clock::from_epoch_millis);
     if not_before.is_some() {
@@ -39,13 +44,7 @@ pub(crate) fn unwrap(mut message: Message) -> Parcel {
         let problem = format!("its stored headers cannot be read; {UNREADABLE} has them in base64");
         unreadable = Some(Error::new(ErrorKind::InvalidData, problem));
     }
-    Parcel { message, not_before, only_for, stored_bytes, unreadable }
-}
-
-/// About [`Parcel::size`], without the work of unwrapping.
-pub(crate) fn size_once_unwrapped(message: &Message) -> usize {
-    let mut parts = message.header(WRAP).into_iter().flat_map(|marker| marker.split(';'));
-    message.size() + weight(parts.find_map(|part| part.strip_prefix("stored=")?.parse().ok()))
+    Parcel { message, not_before, only_for, attempts: None, stored_bytes, unreadable }
 }
 
 fn open(marker: &str, wire_body: &Bytes) -> Result<(Bytes, Packed), BoxError> {

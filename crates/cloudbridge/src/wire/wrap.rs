@@ -2,14 +2,14 @@ use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use cloudbridge_core::{Capabilities, Limits, clock};
 use uuid::Uuid;
 
-use super::headers::{NOT_BEFORE, ONLY_FOR, PREFIX, WRAP};
+use super::headers::{CARRIED_ATTEMPTS, NOT_BEFORE, ONLY_FOR, PREFIX, WRAP};
 use super::{Packed, Parcel, VERSION};
 use crate::layers::babel::{Envelope, binding};
 use crate::{Error, ErrorKind, Message, Result};
 
 /// The message as it goes to a queue with these capabilities. What the queue can carry is untouched.
 pub(crate) fn wrap(parcel: Parcel, capabilities: &Capabilities) -> Result<Message> {
-    let Parcel { mut message, not_before, only_for, stored_bytes, unreadable } = parcel;
+    let Parcel { mut message, not_before, only_for, attempts, stored_bytes, unreadable } = parcel;
     let limits = &capabilities.limits;
     let mut packed = Packed { stored_bytes, ..Packed::default() };
 
@@ -40,6 +40,7 @@ pub(crate) fn wrap(parcel: Parcel, capabilities: &Capabilities) -> Result<Messag
     let marks = [
         not_before.map(|due| (NOT_BEFORE, clock::epoch_millis(due).to_string())),
         only_for.map(|one| (ONLY_FOR, format!("{} {}", one.topic, one.subscription))),
+        attempts.map(|note| (CARRIED_ATTEMPTS, note)),
     ];
     // The driver reads this header and does not send it on, so no limit applies to it.
     let types = limits.types_header.and_then(|name| message.headers_mut().remove_entry(name));
@@ -99,7 +100,7 @@ fn fit(
 ) -> Result<Message> {
     // A header of the user's that has one of these names would be taken for ours.
     let cannot_travel = |name: &String, value: &mut String| {
-        [WRAP, NOT_BEFORE, ONLY_FOR].contains(&name.as_str())
+        [WRAP, NOT_BEFORE, ONLY_FOR, CARRIED_ATTEMPTS].contains(&name.as_str())
             || !(limits.accepts_header)(name, value)
     };
     packed.headers = message.headers_mut().extract_if(.., cannot_travel).collect();

@@ -1,7 +1,6 @@
 //! One queue's messages, indexed so that no call has to scan them.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
-use std::ops::Bound::{Excluded, Unbounded};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::time::{Duration, SystemTime};
 
 use cloudbridge_core::queue::{
@@ -9,243 +8,321 @@ use cloudbridge_core::queue::{
 };
 use cloudbridge_core::store::{MAX_BATCH, lease_in, lease_lost, unclaimed_action};
 use cloudbridge_core::{Message, Result, clock};
+use slab::Slab;
 use tokio::time::Instant;
 
-/// Message ids in the order of a time.
-type Timeline = BTreeSet<(Instant, u64)>;
+/// Names one message for good, and sorts by its id.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Key {
+    id: u64,
+    index: usize,
+}
+
+/// Messages in the order of a time.
+type Timeline = BTreeSet<(Instant, Key)>;
 
 #[derive(Default)]
 pub(super) struct Backlog {
-    slots: BTreeMap<u64, Slot>,
-    /// What a receive may start from, and when: every message that has no group, and the oldest
-    /// message of each group.
+    slots: Slab<Slot>,
+    /// In the order sent. What has been removed is dropped from it now and then.
+    sent: Vec<Key>,
+    /// What a receive may start from, and since when: every visible message that has no group, and
+    /// the oldest message of each group of which none is leased.
     offers: Timeline,
-    /// Every message that has a group, by [`Slot::hidden_until`]. Only for counting.
-    grouped: Timeline,
-    groups: HashMap<String, Group>,
+    leases: Timeline,
+    delays: Timeline,
+    groups: Slab<Group>,
+    group_names: HashMap<String, usize>,
 }
 
 struct Slot {
+    id: u64,
     message: Message,
+    group: Option<usize>,
     sent_at: SystemTime,
     /// A lease leaves this alone, so a message that is given back at once keeps its place.
     due_at: Instant,
-    /// Stays set after it has passed: the receipt is good until the next delivery.
-    leased_until: Option<Instant>,
+    visibility: Visibility,
     /// The number of the latest lease. Unlike `deliveries`, it never goes down.
     lease: u64,
+    /// Stays set after the lease has run out: the receipt is good until the next delivery.
+    is_unsettled: bool,
     deliveries: u32,
     attempts: Attempts,
 }
 
+#[derive(Clone, Copy)]
+enum Visibility {
+    Since(Instant),
+    LeasedUntil(Instant),
+    DelayedUntil(Instant),
+}
+
 #[derive(Default)]
 struct Group {
-    members: BTreeSet<u64>,
-    leases: Timeline,
+    members: VecDeque<Key>,
+    leased: usize,
     /// This group's entry in [`Backlog::offers`].
-    offer: Option<(Instant, u64)>,
+    offer: Option<(Instant, Key)>,
 }
 
 /// What a receipt holds.
 struct Lease {
-    id: u64,
+    key: Key,
     number: u64,
 }
 
 impl Slot {
-    fn hidden_until(&self) -> Instant {
-        self.leased_until.unwrap_or(self.due_at)
-    }
-
-    fn stored(&self, id: u64) -> Stored {
-        let mut stored = Stored::new(id.to_string(), self.message.clone());
+    fn stored(&self) -> Stored {
+        let mut stored = Stored::new(self.id.to_string(), self.message.clone());
         stored.deliveries = Some(self.deliveries);
         stored.attempts = Some(self.attempts);
         stored.sent_at = Some(self.sent_at);
         stored
     }
+}
 
-    fn give_back(&mut self, after: Duration, now: Instant) {
-        self.leased_until = None;
-        if !after.is_zero() {
-            self.due_at = later(now, after);
-        }
+impl Visibility {
+    fn due(at: Instant, now: Instant) -> Self {
+        if at <= now { Self::Since(at) } else { Self::DelayedUntil(at) }
     }
 }
 
 impl Backlog {
-    /// When a receive will next find something, if nothing else happens.
+    /// The earliest that a receive can find something, if nothing else happens.
     pub(super) fn next_offer(&self) -> Option<Instant> {
-        self.offers.first().map(|&(at, _)| at)
+        let timelines = [&self.offers, &self.leases, &self.delays];
+        timelines.into_iter().filter_map(|timeline| Some(timeline.first()?.0)).min()
     }
 
-    pub(super) fn push(&mut self, id: u64, message: Message, sent_at: SystemTime, due_at: Instant) {
-        let slot = Slot {
+    /// Ends the leases and delays that are over. It comes before every other call.
+    pub(super) fn catch_up(&mut self, now: Instant) {
+        while let Some(&(at, key)) =
+            self.leases.first().into_iter().chain(self.delays.first()).min()
+            && at <= now
+        {
+            self.set_visibility(key, Visibility::Since(at));
+        }
+    }
+
+    pub(super) fn push(
+        &mut self,
+        id: u64,
+        message: Message,
+        sent_at: SystemTime,
+        delay: Duration,
+        now: Instant,
+    ) {
+        let key = Key { id, index: self.slots.vacant_key() };
+        let group = message.group().map(|name| match self.group_names.get(name) {
+            Some(group) => *group,
+            None => *self
+                .group_names
+                .entry(name.to_owned())
+                .or_insert(self.groups.insert(Group::default())),
+        });
+        let due_at = later(now, delay);
+        let (visibility, (lease, is_unsettled, deliveries, attempts)) =
+            (Visibility::due(due_at, now), Default::default());
+        self.slots.insert(Slot {
+            id,
             message,
+            group,
             sent_at,
             due_at,
-            leased_until: None,
-            lease: 0,
-            deliveries: 0,
-            attempts: Attempts::default(),
-        };
-        self.insert(id, slot);
+            visibility,
+            lease,
+            is_unsettled,
+            deliveries,
+            attempts,
+        });
+        group.into_iter().for_each(|group| self.groups[group].members.push_back(key));
+        self.sent.push(key);
+        self.index(key);
     }
 
     pub(super) fn receive(&mut self, request: &Receive, lease: Duration) -> Vec<Received> {
-        let now = Instant::now();
-        self.lease(self.choose(request, now), later(now, lease))
+        self.lease(self.choose(request), later(Instant::now(), lease))
     }
 
     pub(super) fn pick(&mut self, ids: &[i64], lease: Duration) -> Vec<Received> {
-        let now = Instant::now();
-        let is_free = |id: &u64| self.slots.get(id).is_some_and(|slot| slot.hidden_until() <= now);
-        let chosen = ids.iter().map(|id| id.unsigned_abs()).filter(is_free).collect();
-        self.lease(chosen, later(now, lease))
+        let find = |id: &i64| self.sent.binary_search_by_key(&id.unsigned_abs(), |key| key.id).ok();
+        let found = ids.iter().filter_map(find).map(|at| self.sent[at]);
+        self.lease(
+            found.filter(|key| self.is_visible(*key)).collect(),
+            later(Instant::now(), lease),
+        )
     }
 
-    fn lease(&mut self, chosen: Vec<u64>, until: Instant) -> Vec<Received> {
-        let deliver = |id| {
-            self.change(id, |slot| {
-                slot.leased_until = Some(until);
-                slot.lease += 1;
-                slot.deliveries = slot.deliveries.saturating_add(1);
-                let receipt = Receipt::new(Lease { id, number: slot.lease });
-                Received::new(slot.stored(id), receipt, Some(until))
-            })
+    fn get(&self, key: Key) -> Option<&Slot> {
+        self.slots.get(key.index).filter(|slot| slot.id == key.id)
+    }
+
+    fn is_visible(&self, key: Key) -> bool {
+        self.get(key).is_some_and(|slot| matches!(slot.visibility, Visibility::Since(_)))
+    }
+
+    fn lease(&mut self, chosen: Vec<Key>, until: Instant) -> Vec<Received> {
+        let deliver = |key: Key| {
+            self.set_visibility(key, Visibility::LeasedUntil(until));
+            let slot = &mut self.slots[key.index];
+            (slot.lease, slot.is_unsettled) = (slot.lease + 1, true);
+            slot.deliveries = slot.deliveries.saturating_add(1);
+            Received::new(
+                slot.stored(),
+                Receipt::new(Lease { key, number: slot.lease }),
+                Some(until),
+            )
         };
-        chosen.into_iter().filter_map(deliver).collect()
+        chosen.into_iter().map(deliver).collect()
     }
 
-    /// The offers that are due, oldest first, and then their followers, a group at a time in turn.
-    fn choose(&self, request: &Receive, now: Instant) -> Vec<u64> {
-        let mut offers = self.offers.range(..=(now, u64::MAX)).map(|&(_, id)| (id, 1));
-        let mut followers = VecDeque::new();
-        let mut chosen = Vec::new();
-        let mut bytes = 0;
-        while let Some((id, place)) = offers.next().or_else(|| followers.pop_front()) {
-            let Some(slot) = self.slots.get(&id).filter(|slot| slot.due_at <= now) else {
+    /// The offers, oldest first, and then their followers, a group at a time in turn.
+    fn choose(&self, request: &Receive) -> Vec<Key> {
+        let mut offers = self.offers.iter().map(|&(_, key)| (key, 1));
+        let (mut followers, mut chosen, mut bytes) = (VecDeque::new(), Vec::new(), 0);
+        while let Some((key, place)) = offers.next().or_else(|| followers.pop_front()) {
+            if !self.is_visible(key) {
                 continue;
-            };
-            chosen.push(id);
+            }
+            let slot = &self.slots[key.index];
+            chosen.push(key);
             bytes = slot.message.size().saturating_add(bytes);
             if chosen.len() >= request.max.min(MAX_BATCH) || bytes >= request.max_bytes {
                 break;
             }
-            if let Some(group) = slot.message.group().and_then(|name| self.groups.get(name))
-                && place < request.max_per_group
-            {
-                let next = group.members.range((Excluded(id), Unbounded)).next();
-                followers.extend(next.map(|&id| (id, place + 1)));
+            if let Some(group) = slot.group.filter(|_| place < request.max_per_group) {
+                followers
+                    .extend(self.groups[group].members.get(place).map(|&key| (key, place + 1)));
             }
         }
         chosen
     }
 
-    pub(super) fn settle(&mut self, settlement: Settlement) -> Result<Option<Instant>> {
-        let &Lease { id, number } = lease_in(&settlement.receipt)?;
-        let held = |slot: &Slot| slot.lease == number && slot.leased_until.is_some();
-        let slot = self.slots.get(&id).is_some_and(held).then(|| self.remove(id)).flatten();
-        let mut slot = slot.ok_or_else(lease_lost)?;
-        let now = Instant::now();
-        slot.attempts = settlement.attempts.unwrap_or(slot.attempts);
-        let outcome = match settlement.action {
-            Action::Ack => return Ok(None),
+    pub(super) fn settle(
+        &mut self,
+        settlement: Settlement,
+        now: Instant,
+    ) -> Result<Option<Instant>> {
+        let &Lease { key, number } = lease_in(&settlement.receipt)?;
+        self.get(key)
+            .filter(|slot| slot.lease == number && slot.is_unsettled)
+            .ok_or_else(lease_lost)?;
+        let slot = &mut self.slots[key.index];
+        let (visibility, deadline) = match settlement.action {
+            Action::Ack => {
+                self.remove(key);
+                return Ok(None);
+            }
             Action::Extend { by } => {
-                slot.leased_until = Some(later(now, by));
-                Ok(slot.leased_until)
+                (Visibility::LeasedUntil(later(now, by)), Some(later(now, by)))
             }
             Action::Release { after, counts } => {
-                slot.deliveries -= u32::from(!counts);
-                slot.give_back(after, now);
-                Ok(None)
+                (slot.deliveries, slot.is_unsettled) =
+                    (slot.deliveries - u32::from(!counts), false);
+                if !after.is_zero() {
+                    slot.due_at = later(now, after);
+                }
+                (Visibility::due(slot.due_at, now), None)
             }
-            _ => Err(unclaimed_action()),
+            _ => return Err(unclaimed_action()),
         };
-        self.insert(id, slot);
-        outcome
+        slot.attempts = settlement.attempts.unwrap_or(slot.attempts);
+        self.set_visibility(key, visibility);
+        Ok(deadline)
     }
 
     pub(super) fn stats(&self) -> QueueStats {
-        let future = (Excluded((Instant::now(), u64::MAX)), Unbounded);
-        let hidden = if self.groups.is_empty() { &self.offers } else { &self.grouped };
-        let (mut in_flight, mut delayed) = (0, 0);
-        for slot in hidden.range(future).filter_map(|(_, id)| self.slots.get(id)) {
-            match slot.leased_until {
-                Some(_) => in_flight += 1,
-                None => delayed += 1,
-            }
-        }
-        QueueStats::new(self.slots.len() as u64 - in_flight - delayed, in_flight, delayed)
+        let [all, leased, delayed] =
+            [self.slots.len(), self.leases.len(), self.delays.len()].map(|count| count as u64);
+        QueueStats::new(all - leased - delayed, leased, delayed)
     }
 
     /// The messages that were sent after `id`, oldest first.
     pub(super) fn after(&self, id: u64) -> impl Iterator<Item = Stored> {
-        self.slots.range((Excluded(id), Unbounded)).map(|(&id, slot)| slot.stored(id))
+        let later = &self.sent[self.sent.partition_point(|key| key.id <= id)..];
+        later.iter().filter_map(|key| self.get(*key)).map(Slot::stored)
     }
 
-    // A slot only changes between `remove` and `insert`, or in `change`, which keep every index in
+    // A slot's visibility changes only between `unindex` and `index`, which keep the timelines in
     // step with it.
 
-    fn change<T>(&mut self, id: u64, change: impl FnOnce(&mut Slot) -> T) -> Option<T> {
-        let slot = self.slots.get_mut(&id)?;
-        if slot.message.group().is_some() {
-            let mut slot = self.remove(id)?;
-            let outcome = change(&mut slot);
-            self.insert(id, slot);
-            return Some(outcome);
-        }
-        self.offers.remove(&(slot.hidden_until(), id));
-        let outcome = change(slot);
-        self.offers.insert((slot.hidden_until(), id));
-        Some(outcome)
+    fn set_visibility(&mut self, key: Key, visibility: Visibility) {
+        self.unindex(key);
+        self.slots[key.index].visibility = visibility;
+        self.index(key);
     }
 
-    fn insert(&mut self, id: u64, slot: Slot) {
-        let place = (slot.hidden_until(), id);
-        let Some(name) = slot.message.group().map(str::to_owned) else {
-            self.offers.insert(place);
-            self.slots.insert(id, slot);
-            return;
+    fn index(&mut self, key: Key) {
+        let Slot { visibility, group, .. } = self.slots[key.index];
+        match visibility {
+            Visibility::Since(at) => group.is_none() && self.offers.insert((at, key)),
+            Visibility::DelayedUntil(at) => self.delays.insert((at, key)),
+            Visibility::LeasedUntil(at) => self.leases.insert((at, key)),
         };
-        let group = self.groups.entry(name.clone()).or_default();
-        group.members.insert(id);
-        group.leases.extend(slot.leased_until.map(|until| (until, id)));
-        self.grouped.insert(place);
-        self.slots.insert(id, slot);
-        self.offer_group(&name);
+        if let Some(group) = group {
+            self.groups[group].leased +=
+                usize::from(matches!(visibility, Visibility::LeasedUntil(_)));
+            self.offer_group(group);
+        }
     }
 
-    fn remove(&mut self, id: u64) -> Option<Slot> {
-        let slot = self.slots.remove(&id)?;
-        let place = (slot.hidden_until(), id);
-        let Some(name) = slot.message.group() else {
-            self.offers.remove(&place);
-            return Some(slot);
+    fn unindex(&mut self, key: Key) {
+        let Slot { visibility, group, .. } = self.slots[key.index];
+        match visibility {
+            Visibility::Since(at) => group.is_none() && remove(&mut self.offers, (at, key)),
+            Visibility::DelayedUntil(at) => remove(&mut self.delays, (at, key)),
+            Visibility::LeasedUntil(at) => remove(&mut self.leases, (at, key)),
         };
-        if let Some(group) = self.groups.get_mut(name) {
-            group.members.remove(&id);
-            group.leases.remove(&place);
+        if let Some(group) = group {
+            self.groups[group].leased -=
+                usize::from(matches!(visibility, Visibility::LeasedUntil(_)));
         }
-        self.grouped.remove(&place);
-        self.offer_group(name);
-        Some(slot)
     }
 
-    /// Offers a group from when its oldest message is due and its last lease has ended.
-    fn offer_group(&mut self, name: &str) {
-        let Some(group) = self.groups.get_mut(name) else { return };
-        if let Some(offer) = group.offer.take() {
-            self.offers.remove(&offer);
+    fn remove(&mut self, key: Key) {
+        self.unindex(key);
+        let slot = self.slots.remove(key.index);
+        if let Some((group, name)) = slot.group.zip(slot.message.group()) {
+            let members = &mut self.groups[group].members;
+            let is_first = members.front() == Some(&key);
+            members.remove(if is_first {
+                0
+            } else {
+                members.partition_point(|member| *member < key)
+            });
+            self.offer_group(group);
+            if self.groups[group].members.is_empty() {
+                self.groups.remove(group);
+                self.group_names.remove(name);
+            }
         }
-        let Some((&id, head)) = group.members.first().and_then(|id| self.slots.get_key_value(id))
-        else {
-            self.groups.remove(name);
-            return;
-        };
-        let at = group.leases.last().map_or(head.due_at, |&(until, _)| until.max(head.due_at));
-        group.offer = Some((at, id));
-        self.offers.insert((at, id));
+        if self.sent.len() > self.slots.len() * 2 {
+            self.sent.retain(|key| self.slots.get(key.index).is_some_and(|slot| slot.id == key.id));
+        }
+    }
+
+    fn offer_group(&mut self, group: usize) {
+        let group = &mut self.groups[group];
+        let oldest = group.members.front().filter(|_| group.leased == 0);
+        let offer = oldest.and_then(|&key| match self.slots[key.index].visibility {
+            Visibility::Since(at) => Some((at, key)),
+            _ => None,
+        });
+        let before = std::mem::replace(&mut group.offer, offer);
+        if before != offer {
+            before.into_iter().for_each(|before| _ = remove(&mut self.offers, before));
+            self.offers.extend(offer);
+        }
+    }
+}
+
+/// It is nearly always the first, which needs no search.
+fn remove(timeline: &mut Timeline, entry: (Instant, Key)) -> bool {
+    if timeline.first() == Some(&entry) {
+        timeline.pop_first().is_some()
+    } else {
+        timeline.remove(&entry)
     }
 }
 

@@ -11,7 +11,7 @@ use cloudbridge_core::store::{check_message, first_page, ids_of, no_such_queue, 
 use cloudbridge_core::{Capabilities, Cursor, Page, Result, async_trait, clock};
 use tokio::time::{Instant, sleep_until};
 
-use super::backlog::{Backlog, later};
+use super::backlog::Backlog;
 use super::{QueueState, Store};
 use crate::enter;
 
@@ -27,7 +27,9 @@ impl Address {
     async fn with<T>(&self, call: impl FnOnce(&mut QueueState, &mut u64) -> T) -> Result<T> {
         let Store { queues, last_id } = &mut *enter(&self.store).await;
         let queue = queues.get_mut(&self.name).ok_or_else(no_such_queue)?;
-        queue.recent_ids.forget_expired(Instant::now());
+        let now = Instant::now();
+        queue.recent_ids.forget_expired(now);
+        queue.backlog.catch_up(now);
         let before = queue.backlog.next_offer();
         let outcome = call(queue, last_id);
         if queue.backlog.next_offer().is_some_and(|at| before.is_none_or(|before| at < before)) {
@@ -65,7 +67,7 @@ impl Queue for MemoryQueue {
                     return Ok(first.to_string());
                 }
                 *last_id = id;
-                queue.backlog.push(id, outgoing.message, sent_at, later(now, outgoing.delay));
+                queue.backlog.push(id, outgoing.message, sent_at, outgoing.delay, now);
                 Ok(id.to_string())
             };
             batch.into_iter().map(store).collect()
@@ -137,7 +139,8 @@ impl Subscription for MemorySubscription {
 
     async fn settle(&self, batch: Vec<Settlement>) -> Result<Vec<Result<Option<Instant>>>> {
         let settle_all = |queue: &mut QueueState, _: &mut u64| {
-            let settle = |entry: Settlement| queue.backlog.settle(entry);
+            let now = Instant::now();
+            let settle = |entry: Settlement| queue.backlog.settle(entry, now);
             batch.into_iter().map(settle).collect()
         };
         self.address.with(settle_all).await

@@ -41,6 +41,7 @@ struct Inner {
     queues: Mutex<HashMap<String, Arc<Endpoint>>>,
     streams: Mutex<HashMap<String, Arc<stream::Endpoint>>>,
     workers: Arc<Semaphore>,
+    solo_runs: Arc<Semaphore>,
     layers: Layers,
     interceptors: Vec<Arc<dyn Interceptor>>,
 }
@@ -81,6 +82,7 @@ impl Cloud {
             queues,
             streams,
             workers,
+            solo_runs: Arc::new(Semaphore::new(1)),
             layers,
             interceptors,
         })))
@@ -188,6 +190,11 @@ impl Cloud {
 
     pub(crate) fn hide_secrets(&self, error: Error) -> Error {
         self.0.default.hide_secrets(error)
+    }
+
+    /// One permit, to run a message that may kill the process. A crash then has only one suspect.
+    pub(crate) fn solo_runs(&self) -> Arc<Semaphore> {
+        self.0.solo_runs.clone()
     }
 
     /// Permits for blocking handlers, shared by all listeners.

@@ -132,7 +132,7 @@ impl Interceptor for Deduplicate {
         let Some(key) = key.filter(|key| !key.is_empty()) else { return next.run(delivery).await };
         let (queue, id) = (delivery.queue(), delivery.id());
 
-        let trouble = match Claim::take(&self.store, &self.scope, &key, self.settings.lease).await {
+        let problem = match Claim::take(&self.store, &self.scope, &key, self.settings.lease).await {
             Ok(Found::Ours(claim)) => {
                 let hold = || claim.hold_for(delivery.clone(), self.settings.retention);
                 delivery.claim().get_or_init(hold);
@@ -146,10 +146,10 @@ impl Interceptor for Deduplicate {
             Ok(Found::Taken) => None,
             Err(error) => {
                 tracing::error!(queue, id, "cannot claim a message, so it waits: {error:#}");
-                Some(format!("{error:#}"))
+                Some(format!("cannot check for duplicates: {error:#}"))
             }
         };
-        delivery.decide(Verdict::Wait { time: RECHECK, trouble });
+        delivery.decide(Verdict::Wait { time: RECHECK, problem });
         Err(Failure::new(FailureKind::Cancelled, "it waits for its idempotency key").into())
     }
 }

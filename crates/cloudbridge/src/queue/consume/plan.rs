@@ -5,17 +5,17 @@ use std::time::Duration;
 use cloudbridge_core::{Capabilities, Limits};
 use humantime::format_duration;
 
+use super::core::LINGER;
 use crate::config::{Messaging, Written};
 use crate::handler::options::Parts;
 use crate::handler::{
-    AckMode, AckOrdering, BackPressureMode, FifoBatchGrouping, ListenerSettings, Needs, OnExhausted,
+    AckMode, AckOrdering, BackPressureMode, Exhaustion, FifoBatchGrouping, ListenerSettings, Needs,
+    OnExhausted,
 };
 use crate::{Error, ErrorKind, Result};
 
 const DEFAULT_BATCH: usize = 10;
 pub(crate) const DEFAULT_MAX_DELIVERIES: u32 = 20;
-/// Short enough that a crash repeats little, and long enough to fill a batch under load.
-const PROMPT_ACK: Duration = Duration::from_millis(20);
 
 pub(crate) struct Plan {
     pub(crate) capabilities: Capabilities,
@@ -23,6 +23,7 @@ pub(crate) struct Plan {
     pub(crate) acks: AckPlan,
     pub(crate) retries: RetryPlan,
     pub(crate) ordered: bool,
+    pub(crate) has_sink: bool,
     pub(crate) batch_grouping: FifoBatchGrouping,
     pub(crate) visibility: Option<Duration>,
     pub(crate) handler_timeout: Option<Duration>,
@@ -58,16 +59,25 @@ pub(crate) struct AckPlan {
     pub(crate) ordering: AckOrdering,
     /// A message is done only once the broker has removed it.
     pub(crate) immediate: bool,
+    /// The application, or these settings, decide when acknowledgements leave. Otherwise the core does.
+    pub(crate) has_processor: bool,
 }
 
 pub(crate) struct RetryPlan {
     pub(crate) max_attempts: u32,
-    pub(crate) max_deliveries: u32,
-    /// Past this many deliveries a message runs alone.
+    /// After this many deliveries with no outcome, a message is a suspect and runs alone.
     pub(crate) shared_deliveries: u32,
+    /// After this many more, each a solo run, it is dead-lettered.
+    pub(crate) solo_runs: u32,
+    /// Whether a message that kills the process is dead-lettered at all.
+    pub(crate) condemns: bool,
     pub(crate) holds: bool,
-    /// A retry can be left to the broker, which keeps the count.
+    /// `deadLetter: none`.
+    pub(crate) is_left_to_broker: bool,
+    /// The broker can hide a message for its retries, and its own limit leaves room for them.
     pub(crate) by_release: bool,
+    /// The engine can send a message to the back of its queue, to carry its attempts.
+    pub(crate) may_copy: bool,
 }
 
 /// All that a plan is made from. `settings` includes the defaults.
@@ -115,12 +125,13 @@ impl Plan {
                     .to_owned(),
             );
         }
-        Ok(Self {
+        let mut plan = Self {
             intake,
             acks: AckPlan::new(wishes, limits, ordered)?,
             retries: RetryPlan::new(wishes, capabilities, &mut warnings)?,
             capabilities: capabilities.clone(),
             ordered,
+            has_sink: wishes.parts.sink.is_some(),
             batch_grouping: settings.fifo_batch_grouping_strategy.unwrap_or_default(),
             visibility,
             handler_timeout,
@@ -128,7 +139,39 @@ impl Plan {
             acks_shutdown: time(settings.acknowledgement_shutdown_timeout),
             auto_startup: settings.auto_startup.unwrap_or_default(),
             warnings,
-        })
+        };
+        // A shutdown gives back what was prefetched, and the next one might do so again.
+        plan.forbid_prefetch_up_to(2);
+        Ok(plan)
+    }
+
+    /// Adapts to what becomes of a message without attempts, which start-up finds out later.
+    pub(crate) fn follow(&mut self, exhaustion: Exhaustion) {
+        let retries = &mut self.retries;
+        retries.condemns =
+            exhaustion == Exhaustion::DeadLetter || exhaustion == Exhaustion::Acknowledge;
+        if exhaustion == Exhaustion::LeaveToBroker {
+            // The broker's count decides, so each retry is a delivery and a copy would begin it anew.
+            (retries.is_left_to_broker, retries.may_copy) = (true, false);
+            retries.shared_deliveries = retries.shared_deliveries.max(retries.max_attempts);
+            self.forbid_prefetch_up_to(self.retries.max_attempts);
+        }
+    }
+
+    fn forbid_prefetch_up_to(&mut self, deliveries: u32) {
+        if self.counted_limit().is_some_and(|limit| limit <= deliveries) {
+            self.intake.queue_capacity = Some(0);
+        }
+    }
+
+    /// The broker's own limit on deliveries, if giving a message back counts towards it.
+    pub(crate) fn counted_limit(&self) -> Option<u32> {
+        self.limits().delivery_limit.filter(|_| !self.capabilities.uncounted_release)
+    }
+
+    /// How often leases are looked at.
+    pub(crate) fn lease_check(&self) -> Duration {
+        (self.lease() / 10).clamp(Duration::from_millis(10), Duration::from_secs(1))
     }
 
     pub(crate) fn limits(&self) -> &Limits {
@@ -196,6 +239,13 @@ impl IntakePlan {
         self.concurrency.saturating_mul(self.batch.unwrap_or(1))
     }
 
+    /// Whether a message that joins this many is received on a guess at the handlers' speed.
+    pub(crate) fn is_ahead(&self, in_flight: usize) -> bool {
+        let was_asked_for =
+            self.fixed_limit.is_some() || self.mode == BackPressureMode::AlwaysPollMaxMessages;
+        in_flight >= self.running_capacity() && !was_asked_for
+    }
+
     /// A poll that is worth its request, when `limit` messages may be in flight. Half of a large
     /// limit, so that one poll is on its way while the handlers work on another.
     pub(crate) fn full_batch(&self, limit: usize, limits: &Limits) -> usize {
@@ -210,7 +260,7 @@ impl AckPlan {
         let interval = settings.acknowledgement_interval.map(|written| written.0);
         let (interval, threshold) = match (interval, settings.acknowledgement_threshold) {
             (None, None) if ordered && wishes.parts.ack_processor.is_none() => (Duration::ZERO, 0),
-            (None, None) => (PROMPT_ACK, limits.max_settle_batch),
+            (None, None) => (LINGER, limits.max_settle_batch),
             (Some(Duration::ZERO), None) | (None, Some(0)) if ordered => (Duration::ZERO, 0),
             (interval, threshold) => {
                 (interval.unwrap_or(Duration::from_secs(1)), threshold.unwrap_or(10))
@@ -239,6 +289,9 @@ impl AckPlan {
             threshold,
             ordering,
             immediate,
+            has_processor: wishes.parts.ack_processor.is_some()
+                || ordering != AckOrdering::Parallel
+                || !immediate && (interval, threshold) != (LINGER, limits.max_settle_batch),
         })
     }
 }
@@ -271,9 +324,11 @@ impl RetryPlan {
         let usual = DEFAULT_MAX_DELIVERIES.max(max_attempts.saturating_mul(2));
         let usual = usual.min(broker_limit.saturating_sub(1).max(max_attempts));
         let max_deliveries = settings.max_deliveries.unwrap_or(usual);
-        // Under a low limit of the broker's, an ordinary retry is no sign of a crash.
-        let ordinary = if settings.max_deliveries.is_some() { 1 } else { max_attempts };
-        let shared_deliveries = (max_deliveries / 2).max(ordinary);
+        // Half, but one delivery with no outcome is only a deploy, and some must be left to run alone.
+        let shared_deliveries = (max_deliveries / 2)
+            .max(2)
+            .min(max_deliveries.min(broker_limit).saturating_sub(1))
+            .max(1);
         if settings.max_deliveries.is_some() {
             if max_deliveries < max_attempts {
                 return refuse(format!(
@@ -302,9 +357,21 @@ impl RetryPlan {
             ));
         }
 
-        let broker_can = has_counts && !limits.max_release_delay.is_zero();
-        let by_release = broker_can && !ordered && max_attempts <= broker_limit;
-        Ok(Self { max_attempts, max_deliveries, shared_deliveries, holds, by_release })
+        let broker_can = !limits.max_release_delay.is_zero() && max_attempts <= broker_limit;
+        Ok(Self {
+            max_attempts,
+            shared_deliveries,
+            solo_runs: max_deliveries.saturating_sub(shared_deliveries).max(1),
+            condemns: !holds,
+            holds,
+            is_left_to_broker: false,
+            by_release: broker_can && !ordered,
+            may_copy: !ordered && limits.max_headers > 0,
+        })
+    }
+
+    pub(crate) fn max_deliveries(&self) -> u32 {
+        self.shared_deliveries.saturating_add(self.solo_runs)
     }
 }
 

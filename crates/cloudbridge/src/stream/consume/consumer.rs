@@ -12,7 +12,7 @@ use super::reader::Budget;
 use super::spec::{ConsumerConfig, ConsumerSpec};
 use super::state::{LOSS, SharedState};
 use super::{coordinator, drain};
-use crate::handler::retry::Retries;
+use crate::handler::Retries;
 use crate::handler::running::Running;
 use crate::handler::{Chain, Context, DeadLetterPublisher, Health, Order, Runner};
 use crate::queue::consume::plan::refuse;

@@ -6,9 +6,8 @@ use tokio::sync::SemaphorePermit;
 use tokio::time::{Instant, sleep};
 
 use super::{Pending, ShardProcessor};
-use crate::handler::retry::{REST, shown};
 use crate::handler::{
-    Call, Context, DeadLetter, DeadLetterPublisher, Delivery, Failure, Verdict, attempt,
+    Call, Context, DeadLetter, DeadLetterPublisher, Delivery, Failure, REST, Step, Verdict,
 };
 use crate::stream::CheckpointMode;
 use crate::support::Status;
@@ -56,7 +55,10 @@ impl ShardProcessor<'_> {
         };
         let deliveries: Vec<_> = self.pending.iter().take(count).map(deliver).collect();
         self.update_state(|shard, _| shard.running = deliveries.len());
-        attempt(&self.consumer.runner, &deliveries, (), |_| {}).await;
+        let runner = &self.consumer.runner;
+        if let Some(undecided) = runner.run(&deliveries, self.stop.cancelled()).await {
+            undecided.wait(runner, &deliveries, self.stop.cancelled()).await;
+        }
         deliveries
     }
 
@@ -124,11 +126,7 @@ impl ShardProcessor<'_> {
                 let is_shared = undone.get(1).is_some_and(has_failed);
                 self.fail(undone, failure, is_shared).await
             }
-            Some(Verdict::Wait { time, trouble }) => {
-                let trouble =
-                    trouble.as_ref().map(|it| format!("cannot check for duplicates: {it}"));
-                self.wait(*time, trouble).await
-            }
+            Some(Verdict::Wait { time, problem }) => self.wait(*time, problem.clone()).await,
             Some(Verdict::Release(time)) => {
                 let problem = format!("no handler takes the URN of {}", undone.first()?.id());
                 self.wait(REST.max(*time), Some(problem)).await
@@ -145,13 +143,12 @@ impl ShardProcessor<'_> {
         is_shared: bool,
     ) -> Option<()> {
         let (consumer, first) = (self.consumer, undone.first()?);
-        let Context { listener, queue: stream, probe, .. } = &*consumer.context;
+        let Context { listener, queue: stream, .. } = &*consumer.context;
         let (id, attempt) = (first.id(), first.attempt());
         let (kind, error) = (failure.kind(), format!("{failure:#}"));
-        if let Some(wait) = consumer.retries.wait(attempt, failure) {
-            let retry_in = shown(wait);
-            tracing::warn!(listener, stream, id, attempt, %kind, error, %retry_in, "an attempt failed");
-            probe.count(Count::Retried, 1);
+        let step = consumer.retries.decide(attempt, &Verdict::Failure(failure.clone())).step;
+        if let Step::Retry(wait) = step {
+            step.report(first);
             return self.wait(wait, None).await;
         }
 

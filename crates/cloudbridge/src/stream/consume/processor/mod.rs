@@ -137,7 +137,7 @@ impl<'a> ShardProcessor<'a> {
     }
 
     fn admit(&mut self, Page { records, asked_at, bytes }: Page) {
-        self.pending = records.items.into_iter().map(|it| self.hold(it, asked_at)).collect();
+        self.pending = records.items.into_iter().map(|it| self.hold(it)).collect();
         self.consumer.context.probe.count(Count::Consumed, self.pending.len());
         self.update_state(|shard, totals| {
             (shard.pending, shard.bytes) = (self.pending.len(), bytes);
@@ -146,23 +146,19 @@ impl<'a> ShardProcessor<'a> {
         });
     }
 
-    fn hold(&self, record: Record, received_at: Instant) -> Pending {
+    fn hold(&self, record: Record) -> Pending {
         let Record { content: NewRecord { key, body, .. }, position, arrived_at, .. } = record;
         let id = RecordId::new(self.checkpoints.shard.clone(), position.clone());
         let message = Message::new(body);
         let message = if key.is_empty() { message } else { message.with_group(key) };
         let has_envelopes = self.consumer.context.has_envelopes;
         let held = Held {
-            key: 0,
             id: id.to_string(),
             receipt: Receipt::new(RecordReceipt { id, checkpoints: self.checkpoints.clone() }),
             reading: has_envelopes.then(|| binding::read(&message).map(Arc::new)),
             parcel: Parcel::new(message),
-            deliveries: None,
             sent_at: Some(arrived_at),
-            received_at,
-            lease_lost: None,
-            stop: self.stop.clone(),
+            lease: Default::default(),
         };
         Pending { held: Arc::new(held), position, failures: 0 }
     }

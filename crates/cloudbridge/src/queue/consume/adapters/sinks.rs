@@ -1,10 +1,9 @@
-use std::collections::HashMap;
-use std::sync::Arc;
+//! The trait for a dispatch stage of the application's own, and parts to build one from.
 
-use super::{Work, fan_out};
+use std::collections::HashMap;
+
+use super::Work;
 use crate::async_trait;
-use crate::handler::FifoBatchGrouping;
-use crate::queue::consume::plan::Plan;
 
 /// Starts what the source has received.
 #[async_trait]
@@ -14,18 +13,18 @@ pub trait Sink: Send + Sync + 'static {
     async fn dispatch(&self, poll: Vec<Work>);
 }
 
-/// Starts each message by itself. The default for a queue that is not ordered.
+/// Starts each message by itself, as a listener with no sink does on a queue that is not ordered.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct FanOutSink;
 
 #[async_trait]
 impl Sink for FanOutSink {
     async fn dispatch(&self, poll: Vec<Work>) {
-        fan_out::start_each(poll).await;
+        Work::start_each(poll.into_iter().map(|work| vec![work])).await;
     }
 }
 
-/// Starts all messages in one call. The default for a batch handler.
+/// Starts all messages in one call, as a listener with no sink does for a batch handler.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct BatchSink;
 
@@ -58,8 +57,8 @@ impl Sink for OrderedSink {
     }
 }
 
-/// Splits a poll by group, and gives each part to another sink. The default for an ordered queue,
-/// around [`OrderedSink`] or [`BatchSink`].
+/// Splits a poll by group, and gives each part to another sink. Around [`OrderedSink`] or
+/// [`BatchSink`], it does what a listener with no sink does on an ordered queue.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct GroupingSink<S>(pub S);
 
@@ -73,7 +72,7 @@ impl<S: Sink> Sink for GroupingSink<S> {
 }
 
 /// The items by key, in order of first appearance. One that has no key is by itself.
-pub(crate) fn split<T, K: Eq + std::hash::Hash>(
+pub(super) fn split<T, K: Eq + std::hash::Hash>(
     items: impl IntoIterator<Item = T>,
     key: impl Fn(&T) -> Option<K>,
 ) -> Vec<Vec<T>> {
@@ -86,14 +85,4 @@ pub(crate) fn split<T, K: Eq + std::hash::Hash>(
         }
     }
     parts
-}
-
-pub(crate) fn usual_sink(plan: &Plan) -> Arc<dyn Sink> {
-    let mixes_groups = plan.batch_grouping == FifoBatchGrouping::ProcessMultipleGroupsInSameBatch;
-    match (plan.intake.batch, plan.ordered) {
-        (None, false) => Arc::new(FanOutSink),
-        (None, true) => Arc::new(GroupingSink(OrderedSink)),
-        (Some(_), true) if !mixes_groups => Arc::new(GroupingSink(BatchSink)),
-        (Some(_), _) => Arc::new(BatchSink),
-    }
 }

@@ -1,7 +1,10 @@
+//! The processor that the acknowledgement settings stand for.
+
 use std::collections::{HashSet, VecDeque};
 use std::time::Duration;
 
 use cloudbridge_core::clock;
+use futures_util::FutureExt;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::time::sleep_until;
 
@@ -57,28 +60,25 @@ impl BatchedAcks {
 
 #[async_trait]
 impl AckProcessor for BatchedAcks {
-    async fn run(&self, acks: Acks) {
-        let (mut requests, mut busy, mut due) =
-            (FuturesUnordered::new(), HashSet::new(), VecDeque::new());
+    async fn run(&self, mut acks: Acks) {
+        let (mut requests, mut busy) = (FuturesUnordered::new(), HashSet::new());
+        let (mut batch, mut due, mut is_open) = (Vec::new(), VecDeque::new(), true);
         let mut timer = std::pin::pin!(sleep_until(clock::after(clock::FOREVER)));
-        let (mut is_open, mut is_timed) = (true, false);
         while is_open || !requests.is_empty() {
-            // The first of a batch starts the timer.
-            let is_first = !is_timed && !self.interval.is_zero();
             tokio::select! {
                 biased;
                 Some(lanes) = requests.next() => busy.retain(|lane| !HashSet::contains(&lanes, lane)),
-                () = &mut timer, if is_timed => {
-                    due.extend(acks.take(self.threshold));
-                    is_timed = false;
-                }
-                has_enough = acks.until(if is_first { 1 } else { self.threshold }), if is_open => {
-                    (is_open, is_timed) = (has_enough, has_enough && is_first);
-                    if is_timed {
+                () = &mut timer, if !batch.is_empty() && !self.interval.is_zero() => due.extend(batch.drain(..)),
+                ack = acks.next(), if is_open => {
+                    if batch.is_empty() {
                         timer.as_mut().reset(clock::after(self.interval));
+                    }
+                    is_open = ack.is_some();
+                    batch.extend(ack);
+                    if is_open && batch.len() < self.threshold {
                         continue;
                     }
-                    due.extend(acks.take(self.threshold));
+                    due.extend(batch.drain(..));
                 }
             }
 
@@ -89,15 +89,10 @@ impl AckProcessor for BatchedAcks {
                 }
                 let lanes: HashSet<String> =
                     request.iter().filter_map(|ack| self.lane(ack)).map(str::to_owned).collect();
-                if lanes.is_empty() {
-                    PendingAck::send_unwatched(request);
-                } else {
-                    let answered = PendingAck::send_all(request);
+                let answered = PendingAck::send_all(request);
+                if !lanes.is_empty() {
                     busy.extend(lanes.iter().cloned());
-                    requests.push(async move {
-                        answered.await;
-                        lanes
-                    });
+                    requests.push(answered.map(|()| lanes));
                 }
             }
         }

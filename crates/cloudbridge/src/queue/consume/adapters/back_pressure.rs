@@ -1,5 +1,7 @@
-use super::Room;
+//! The application's own limits on receiving.
+
 use crate::handler::BackPressureMode;
+use crate::queue::consume::Room;
 
 /// Limits receiving. Before each poll every policy is asked, and the smallest grant wins.
 ///
@@ -24,16 +26,6 @@ pub trait BackPressure: Send + Sync + 'static {
 
 impl BackPressure for BackPressureMode {
     fn grant(&self, room: &Room<'_>) -> usize {
-        let in_parallel = room.is_busy() || *self == Self::FixedHighThroughput;
-        let has_batch = room.free() >= room.full_batch();
-        match self {
-            _ if room.polls() >= if in_parallel { room.max_polls } else { 1 } => 0,
-            Self::AlwaysPollMaxMessages | Self::FixedHighThroughput if has_batch => {
-                room.full_batch()
-            }
-            Self::AlwaysPollMaxMessages => 0,
-            _ if has_batch || room.is_starving() || room.has_waited => room.free(),
-            _ => 0,
-        }
+        room.granted_by(*self)
     }
 }

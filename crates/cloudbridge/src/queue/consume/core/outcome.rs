@@ -1,0 +1,154 @@
+//! Carries out what [`Retries::decide`](crate::handler::Retries::decide) has chosen: where a
+//! message waits, and how it becomes a dead letter.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::entries::{AfterWait, Ending, Entry, State, Storage};
+use super::{Action, Core, Key, Removal, Timer};
+use crate::Result;
+use crate::handler::{DeadLetter, Decision, Failure, REST, Step};
+use crate::queue::consume::health::Stuck;
+
+impl Core {
+    pub(super) fn decided(&mut self, key: Key, Decision { step, has_failed }: Decision) {
+        let is_open = |it: &&mut Entry| matches!(it.state, State::Dispatched | State::AwaitingAck);
+        let Some(entry) = self.entries.get_mut(key).filter(is_open) else { return };
+        let (must_rerun, is_in_lane) = (entry.flags.must_rerun, entry.lane.is_some());
+        if has_failed {
+            self.totals.failed_attempts += 1;
+            entry.attempts.failures = entry.attempts.failures.saturating_add(1);
+            self.clear_suspicion(key);
+        } else if !matches!(step, Step::Ack) {
+            self.take_back_mark(key);
+        }
+        self.set_stuck(key, None);
+
+        let must_return = self.entries.get(key).is_some_and(|entry| entry.flags.must_return);
+        if must_return {
+            self.give_back(key, self.now, false);
+        } else if must_rerun {
+            self.make_ready(key);
+        } else if is_in_lane && self.plan.intake.batch.is_some() {
+            self.enter(key, State::Decided(Box::new(step)));
+        } else {
+            self.take_step(key, step);
+        }
+    }
+
+    pub(super) fn take_step(&mut self, key: Key, step: Step) {
+        let (now, Some(entry)) = (self.now, self.entries.get(key)) else { return };
+        match step {
+            Step::Ack => self.acknowledge(key),
+            _ if entry.lease.is_lost => self.enter(key, State::Done),
+            Step::Rerun => self.make_ready(key),
+            Step::Retry(after) if self.waits_at_broker(entry, after) => {
+                self.give_back(key, now + after, true);
+            }
+            Step::Retry(after) => self.wait(key, now + after, AfterWait::Run),
+            Step::Hold(after) => {
+                let group = entry.held.parcel.message.group().unwrap_or_default().to_owned();
+                self.set_stuck(key, Some(Stuck::HoldsGroup(group)));
+                self.wait(key, now + after, AfterWait::Run);
+            }
+            Step::Wait { time, problem } => {
+                self.set_stuck(key, problem.map(Stuck::Problem));
+                self.wait(key, now + time, AfterWait::Run);
+            }
+            Step::DeadLetter(failure) => self.dead_letter(key, failure),
+            Step::LeaveToBroker(after) => self.give_back(key, now + after, true),
+            Step::Release(after) if after > self.plan.limits().max_release_delay => {
+                self.wait(key, now + after, AfterWait::Release);
+            }
+            Step::Release(after) => self.give_back(key, now + after, false),
+            Step::GiveBack => {
+                self.polling.rest_until(now + REST);
+                self.give_back(key, now, false);
+            }
+        }
+    }
+
+    /// A retry waits at the broker only if its count goes with it.
+    fn waits_at_broker(&self, entry: &Entry, after: Duration) -> bool {
+        let (plan, retries) = (&self.plan, &self.plan.retries);
+        let can_release = retries.by_release && after <= plan.limits().max_release_delay;
+        match entry.storage {
+            _ if entry.lane.is_some() => false,
+            Storage::InPlace | Storage::DriversCopy => can_release,
+            Storage::Nowhere => can_release && retries.is_left_to_broker,
+            // A copy costs two requests, so a short wait stays here while there is room for it. A
+            // mark must not stay, or a later crash would be taken for this message's.
+            Storage::EnginesCopy => {
+                let is_crowded = self.waiting() >= plan.intake.max_waiting / 2;
+                after > plan.lease() / 2 || is_crowded || entry.stored.solo_runs > 0
+            }
+        }
+    }
+
+    pub(super) fn wait(&mut self, key: Key, until: Instant, then: AfterWait) {
+        self.enter(key, State::Waiting { until, then });
+        self.start_timer(until, Timer::Due(key));
+        self.store_attempts(key);
+    }
+
+    /// An emulated delay passes at the broker, where that can hide a message.
+    pub(super) fn wait_for_delay(&mut self, key: Key, due: Instant) {
+        let Some(entry) = self.entries.get(key).filter(|entry| entry.is_idle()) else { return };
+        match (self.plan.limits().max_release_delay.is_zero(), entry.flags.came_behind) {
+            _ if self.plan.capabilities.single_consumer => self.wait(key, due, AfterWait::Run),
+            (true, _) => self.wait(key, due, AfterWait::Run),
+            (false, false) => self.give_back(key, due, false),
+            // Hidden until its own time, it would lock the group against those before it.
+            (false, true) => self.give_back(key, self.now, false),
+        }
+    }
+
+    pub(super) fn end_wait(&mut self, key: Key, at: Instant) {
+        let is_current =
+            |it: &Entry| matches!(it.state, State::Waiting { until, .. } if until == at);
+        if !self.entries.get(key).is_some_and(is_current) {
+            return;
+        }
+        let Some(State::Waiting { then, .. }) = self.entries.set_state(key, State::Behind) else {
+            return;
+        };
+        match then {
+            AfterWait::Run => self.make_ready(key),
+            AfterWait::DeadLetter(failure) => self.dead_letter(key, *failure),
+            AfterWait::Release => self.give_back(key, self.now, false),
+        }
+        self.review(key);
+    }
+
+    pub(super) fn dead_letter(&mut self, key: Key, failure: Failure) {
+        let Some(entry) = self.entries.get(key) else { return };
+        let (held, attempts) = (entry.held.clone(), entry.attempts.failures);
+        self.enter(key, State::DeadLettering(Box::new(failure.clone())));
+        self.actions.push(Action::DeadLetter { key, held, attempts, failure });
+    }
+
+    pub(super) fn published(&mut self, key: Key, result: Result<Removal>) {
+        let Some(entry) = self.entries.get_mut(key) else { return };
+        let State::DeadLettering(failure) = &entry.state else { return };
+        match result {
+            Ok(Removal::Ack) => {
+                self.totals.dead_lettered += 1;
+                self.remove(key, Ending::Ack, None);
+            }
+            Ok(Removal::Move(action, letter)) => {
+                self.remove(key, Ending::Move, Some((action, letter)))
+            }
+            Err(_) if entry.lease.is_lost || entry.flags.must_return => {
+                self.give_back(key, self.now, false);
+            }
+            Err(error) => {
+                entry.flags.failed_letters = entry.flags.failed_letters.saturating_add(1);
+                let until = self.now + DeadLetter::backoff(entry.flags.failed_letters);
+                let then = AfterWait::DeadLetter(failure.clone());
+                self.set_stuck(key, Some(Stuck::Problem(format!("cannot dead-letter: {error:#}"))));
+                self.wait(key, until, then);
+            }
+        }
+    }
+}

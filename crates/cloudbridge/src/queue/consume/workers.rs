@@ -1,0 +1,121 @@
+//! The tasks that run handlers. Each is a slot: there are at most `concurrency`, and they last.
+//!
+//! A job says which queue it is of, so any number of pumps can feed one set of workers.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::sync::{Notify, Semaphore};
+use tokio::time::Instant;
+
+use super::core::Key;
+use super::job::Job;
+use crate::support::{lock, step_aside};
+
+/// A worker whose handlers never wait lets other tasks have its thread after this long.
+const TIME_SLICE: Duration = Duration::from_micros(500);
+
+pub(super) struct Workers {
+    state: Mutex<State>,
+    has_jobs: Notify,
+    concurrency: usize,
+    /// The threads that all blocking handlers share.
+    threads: Option<Arc<Semaphore>>,
+}
+
+#[derive(Default)]
+struct State {
+    ready: VecDeque<Job>,
+    spawned: usize,
+    /// Those that sleep, and have not been woken.
+    idle: usize,
+    is_closed: bool,
+}
+
+impl Workers {
+    pub(super) fn new(concurrency: usize, threads: Option<Arc<Semaphore>>) -> Arc<Self> {
+        Arc::new(Self { state: Mutex::default(), has_jobs: Notify::new(), concurrency, threads })
+    }
+
+    pub(super) fn submit(self: &Arc<Self>, jobs: &mut Vec<Job>) {
+        if jobs.is_empty() {
+            return;
+        }
+        let mut state = lock(&self.state);
+        let woken = jobs.len().min(state.idle);
+        let spawned = (jobs.len() - woken).min(self.concurrency - state.spawned);
+        (state.idle, state.spawned) = (state.idle - woken, state.spawned + spawned);
+        state.ready.extend(jobs.drain(..));
+        drop(state);
+        (0..woken).for_each(|_| self.has_jobs.notify_one());
+        (0..spawned).for_each(|_| drop(tokio::spawn(self.clone().work())));
+    }
+
+    /// Takes out each queued job that has one of these members. `keys` are sorted.
+    pub(super) fn recall(&self, keys: &[Key]) -> VecDeque<Job> {
+        let is_wanted =
+            |job: &Job| job.members.iter().any(|it| keys.binary_search(&it.key).is_ok());
+        let ready = &mut lock(&self.state).ready;
+        let (recalled, rest) = std::mem::take(ready).into_iter().partition(is_wanted);
+        *ready = rest;
+        recalled
+    }
+
+    /// Each worker ends once its handler has.
+    pub(super) fn close(&self) {
+        let unstarted = std::mem::replace(
+            &mut *lock(&self.state),
+            State { is_closed: true, ..State::default() },
+        );
+        drop(unstarted);
+        self.has_jobs.notify_waiters();
+    }
+
+    async fn work(self: Arc<Self>) {
+        let mut now = Instant::now();
+        let mut slice_ends = now + TIME_SLICE;
+        loop {
+            // A job must not leave the queue, where it can be recalled, before it can start.
+            let thread = match &self.threads {
+                Some(threads) => threads.acquire().await.ok(),
+                None => None,
+            };
+            let job = lock(&self.state).ready.pop_front();
+            let Some(job) = job else {
+                drop(thread);
+                if !self.sleep().await {
+                    return;
+                }
+                now = Instant::now();
+                continue;
+            };
+            let began = if thread.is_some() { Instant::now() } else { now };
+            let woke_pump;
+            (now, woke_pump) = job.run(began).await;
+            drop(thread);
+            // A task that has been woken waits for this thread, which the next handler may block.
+            if woke_pump || now >= slice_ends {
+                step_aside().await;
+                now = Instant::now();
+                slice_ends = now + TIME_SLICE;
+            }
+            tokio::task::coop::consume_budget().await;
+        }
+    }
+
+    /// Waits until there may be a job. False if there will be none.
+    async fn sleep(&self) -> bool {
+        let mut woken = std::pin::pin!(self.has_jobs.notified());
+        {
+            let mut state = lock(&self.state);
+            if state.is_closed || !state.ready.is_empty() {
+                return !state.is_closed;
+            }
+            woken.as_mut().enable();
+            state.idle += 1;
+        }
+        woken.await;
+        true
+    }
+}
