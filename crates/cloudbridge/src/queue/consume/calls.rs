@@ -98,8 +98,7 @@ impl Calls {
             .then(|| binding::read(&parcel.message).map(Arc::new));
         let envelope = reading.as_ref().and_then(|reading| reading.as_ref().ok());
         let failures = envelope.and_then(|envelope| envelope.attempts()).unwrap_or(0);
-        let from_now =
-            |due: SystemTime| due.duration_since(clock::now()).unwrap_or_default();
+        let from_now = |due: SystemTime| due.duration_since(clock::now()).unwrap_or_default();
         let lease = LeaseView::new(lease_deadline, lease_lost);
         Arrival {
             lease_deadline,
@@ -108,7 +107,9 @@ impl Calls {
             carried,
             failures_in_body: u32::try_from(failures.max(0)).unwrap_or(u32::MAX),
             not_before: parcel.not_before.map(|due| clock::after(from_now(due))),
-            delay_deliveries: parcel.not_before.map_or(0, |due| self.deliveries_to_wait(wire_sent_at, due)),
+            delay_deliveries: parcel
+                .not_before
+                .map_or(0, |due| self.deliveries_to_wait(wire_sent_at, due)),
             is_for_others: parcel.passes_by(self.subscriber.as_ref()),
             is_ordered,
             held: Arc::new(Held {

@@ -29,16 +29,22 @@ impl Calls {
             None => self.send_copies(&copies).await,
             Some(obstacle) => vec![Err(obstacle); copies.len()],
         };
-        let events = copies.iter().zip(results).map(|(copy, result)| Event::Copied(copy.key, result));
+        let events =
+            copies.iter().zip(results).map(|(copy, result)| Event::Copied(copy.key, result));
         self.shared.inbox.post_all(events.map(Into::into));
     }
 
     async fn obstacle(&self) -> Result<Option<CopyFailure>> {
-        if let Some((known, _)) = lock(&self.copier.0).filter(|(_, until)| Instant::now() < *until) {
+        if let Some((known, _)) = lock(&self.copier.0).filter(|(_, until)| Instant::now() < *until)
+        {
             return Ok(known);
         }
         let is_safe = self.queue.endpoint.existing().await?.driver.returns_copies().await?;
-        let (obstacle, lasts) = if is_safe { (None, CONSENT_LASTS) } else { (Some(CopyFailure::Unsafe), REFUSAL_LASTS) };
+        let (obstacle, lasts) = if is_safe {
+            (None, CONSENT_LASTS)
+        } else {
+            (Some(CopyFailure::Unsafe), REFUSAL_LASTS)
+        };
         *lock(&self.copier.0) = Some((obstacle, clock::after(lasts)));
         Ok(obstacle)
     }
@@ -64,7 +70,8 @@ impl Calls {
         let Context { listener, queue, .. } = &*self.shared.context;
         match error.kind() {
             ErrorKind::Unauthorized => {
-                let before = lock(&self.copier.0).replace((Some(CopyFailure::Refused), clock::after(REFUSAL_LASTS)));
+                let before = lock(&self.copier.0)
+                    .replace((Some(CopyFailure::Refused), clock::after(REFUSAL_LASTS)));
                 if before.is_none_or(|(obstacle, _)| obstacle.is_none()) {
                     tracing::warn!(
                         listener,

@@ -153,7 +153,10 @@ impl Core {
     fn least_suspected(&self) -> Option<Key> {
         let rank = |entry: &&Entry| {
             let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(&entry.held.id);
-            (entry.attempts.solo_runs, if entry.deliveries.is_multiple_of(2) { hash } else { !hash })
+            (
+                entry.attempts.solo_runs,
+                if entry.deliveries.is_multiple_of(2) { hash } else { !hash },
+            )
         };
         let entries = self.suspects.waiting.iter().filter_map(|key| self.entries.get(*key));
         entries.filter(|entry| self.may_start(entry)).min_by_key(rank).map(|entry| entry.key)
