@@ -206,12 +206,4 @@ pub enum Action {
         /// The message as it goes on that queue's wire.
         message: Box<Message>,
     },
-    /// In one step, give the message back with a new body and headers. It keeps its group, its
-    /// place in the group and its delivery count.
-    Replace {
-        /// The new body and headers.
-        message: Box<Message>,
-        /// How long until it can be received again.
-        after: Duration,
-    },
 }
