@@ -126,12 +126,15 @@ fn capabilities(target: &Target, declared: &Declared) -> Capabilities {
     if declared.order == Order::Kept {
         // Deliveries are not counted: a crash would count against all that was prefetched.
         it.ordering = Support::Native;
+        it.single_consumer = true;
+        // The engine holds a message for its wait, however long that is.
         it.limits.max_release_delay = clock::FOREVER;
         it.limits.delivery_limit = DeliveryLimit::declared(declared).known();
     } else {
         // A message that is given back is a new one to the server, so it never nears a limit there.
         it.counts_deliveries = true;
         it.attempts = AttemptStorage::Copy;
+        it.prefetches = true;
         it.has_babelqueue_peers = true;
         if target.ladder.is_some() {
             it.delay = Support::Native;

@@ -118,7 +118,7 @@ impl Browser {
         let hand_out = |tag| {
             let arrival = self.held.get(&tag)?.as_ref()?;
             let group = self.is_ordered().then(|| self.target.group_of(arrival));
-            Some(Received::new(arrival.decode(group.as_deref()), Receipt::new(Tag(tag)), None))
+            Some(Received::new(arrival.decode(group), Receipt::new(Tag(tag)), None))
         };
         Ok(tags.into_iter().filter_map(hand_out).collect())
     }

@@ -1,35 +1,37 @@
-//! What an unordered queue has pushed, and no poll has taken yet.
+//! What the server has pushed, and no poll has taken yet.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
 
 use cloudbridge_core::queue::Receive;
-use tokio::time::Instant;
 
 use crate::message::Arrival;
 
-/// After this long, another consumer should have the chance.
-const MAX_AGE: Duration = Duration::from_secs(1);
 pub(super) const MAX_BYTES: usize = 64 << 20;
 
 #[derive(Default)]
 pub(super) struct Buffer {
-    waiting: VecDeque<(Arc<Arrival>, Instant)>,
+    /// By delivery tag, which is the queue's order.
+    waiting: VecDeque<Arc<Arrival>>,
     bytes: usize,
 }
 
 impl Buffer {
-    pub(super) fn push(&mut self, arrival: Arc<Arrival>, now: Instant) {
+    /// A message that was here before returns to its place.
+    pub(super) fn insert(&mut self, arrival: Arc<Arrival>) {
         self.bytes += arrival.size();
-        self.waiting.push_back((arrival, now));
+        if self.waiting.back().is_none_or(|last| last.tag < arrival.tag) {
+            return self.waiting.push_back(arrival);
+        }
+        let place = self.waiting.partition_point(|other| other.tag < arrival.tag);
+        self.waiting.insert(place, arrival);
     }
 
     pub(super) fn take(&mut self, request: &Receive) -> Vec<Arc<Arrival>> {
         let (mut taken, mut bytes) = (Vec::new(), 0);
         while taken.len() < request.max
             && (taken.is_empty() || bytes < request.max_bytes)
-            && let Some((arrival, _)) = self.waiting.pop_front()
+            && let Some(arrival) = self.waiting.pop_front()
         {
             bytes += arrival.size();
             taken.push(arrival);
@@ -38,21 +40,26 @@ impl Buffer {
         taken
     }
 
-    pub(super) fn take_all(&mut self) -> Vec<Arc<Arrival>> {
-        std::mem::take(self).waiting.into_iter().map(|(arrival, _)| arrival).collect()
+    /// Takes all but the oldest `keep`.
+    pub(super) fn take_beyond(&mut self, keep: usize) -> Vec<Arc<Arrival>> {
+        let surplus = Vec::from(self.waiting.split_off(keep.min(self.len())));
+        self.bytes -= surplus.iter().map(|arrival| arrival.size()).sum::<usize>();
+        surplus
     }
 
-    /// For when they cannot be given back yet.
-    pub(super) fn renew(&mut self, now: Instant) {
-        self.waiting.iter_mut().for_each(|(_, since)| *since = now);
+    pub(super) fn oldest(&self) -> Option<&Arc<Arrival>> {
+        self.waiting.front()
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.waiting.len()
     }
 
     pub(super) fn is_empty(&self) -> bool {
         self.waiting.is_empty()
     }
 
-    pub(super) fn is_hoarding(&self, now: Instant) -> bool {
-        let is_stale = self.waiting.front().is_some_and(|(_, since)| now >= *since + MAX_AGE);
-        is_stale || self.waiting.len() > 1 && self.bytes > MAX_BYTES
+    pub(super) fn is_too_large(&self) -> bool {
+        self.len() > 1 && self.bytes > MAX_BYTES
     }
 }

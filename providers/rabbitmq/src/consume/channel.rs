@@ -9,7 +9,6 @@ use tokio::sync::{Notify, RwLock};
 use tokio::time::Instant;
 
 use super::buffer::Buffer;
-use super::groups::{Groups, Name};
 use super::unacked::Unacked;
 use super::window::Window;
 use crate::declaration::Order;
@@ -45,13 +44,14 @@ pub(super) struct QueueInfo {
 pub(super) struct State {
     pub(super) unacked: Unacked,
     pub(super) buffer: Buffer,
-    pub(super) groups: Groups,
     pub(super) window: Window,
     /// How many messages the waiting polls ask for.
     pub(super) demand: usize,
+    /// What the engine will take within a second, until the pump has heeded that.
+    pub(super) expected_demand: Option<usize>,
     /// The last poll was cancelled, so no other is about to come.
     pub(super) is_poll_cancelled: bool,
-    /// Nothing more is leased, so that the channel can be closed with nothing running.
+    /// Nothing is leased, and the channel is being closed for the next poll to open another.
     pub(super) is_renewing: bool,
     /// The subscription was dropped and not closed, so nobody waits for the channel's end.
     pub(super) is_abandoned: bool,
@@ -65,7 +65,6 @@ pub(super) struct State {
 pub(super) struct Lease {
     pub(super) channel: Arc<ConsumerChannel>,
     pub(super) arrival: Arc<Arrival>,
-    pub(super) group: Option<Name>,
     pub(super) number: u64,
 }
 
@@ -80,9 +79,9 @@ impl ConsumerChannel {
         let state = Mutex::new(State {
             unacked: Unacked::new(target.held.clone()),
             buffer: Buffer::default(),
-            groups: Groups::default(),
             window: Window::new(Instant::now()),
             demand: 0,
+            expected_demand: None,
             is_poll_cancelled: false,
             is_renewing: false,
             is_abandoned: false,
@@ -106,39 +105,45 @@ impl ConsumerChannel {
         lock(&self.state)
     }
 
-    /// Leases what is there, and says when a message that was given back is due.
-    pub(super) fn take(
-        self: &Arc<Self>,
-        request: &Receive,
-    ) -> Result<(Vec<Received>, Option<Instant>)> {
+    /// When the server's `consumer_timeout` would end a delivery, and with it the channel. That matters
+    /// only on an ordered queue, where messages can wait here for any length of time.
+    pub(super) fn deadline_of(&self, arrival: &Arrival) -> Option<Instant> {
+        self.is_ordered().then(|| arrival.arrived_at + self.target.server.config.consumer_timeout())
+    }
+
+    /// Whether the deadline is too near to start a handler. The engine gives back what it holds by
+    /// the same measure.
+    pub(super) fn is_near_deadline(&self, arrival: &Arrival) -> bool {
+        let margin = self.target.server.config.consumer_timeout() / 10;
+        self.deadline_of(arrival).is_some_and(|deadline| Instant::now() + margin >= deadline)
+    }
+
+    /// Leases what is there, oldest first.
+    pub(super) fn take(self: &Arc<Self>, request: &Receive) -> Result<Vec<Received>> {
         let mut state = self.state();
-        if state.is_renewing {
-            return Ok((Vec::new(), None));
+        if state.is_renewing || state.buffer.oldest().is_some_and(|it| self.is_near_deadline(it)) {
+            return Ok(Vec::new());
         }
         if let Some(error) = &state.end {
             return Err(error.clone());
         }
-        let taken: Vec<_> = if self.is_ordered() {
-            let taken = state.groups.take(request, Instant::now());
-            taken.into_iter().map(|(arrival, group)| (arrival, Some(group))).collect()
-        } else {
-            state.buffer.take(request).into_iter().map(|arrival| (arrival, None)).collect()
-        };
-        let lease = |(arrival, group): (Arc<Arrival>, _)| {
+        let taken = state.buffer.take(request);
+        let lease = |arrival: Arc<Arrival>| {
             let number = state.unacked.lease(arrival.tag);
-            Lease { channel: self.clone(), arrival, group, number }
+            Lease { channel: self.clone(), arrival, number }
         };
         let leases: Vec<_> = taken.into_iter().map(lease).collect();
-        let next_due = state.groups.next_due();
         drop(state);
+        Ok(leases.into_iter().map(|lease| self.hand_out(lease)).collect())
+    }
 
-        let hand_out = |lease: Lease| {
-            let stored = lease.arrival.decode(lease.group.as_deref());
-            let mut received = Received::new(stored, Receipt::new(lease), None);
-            received.lease_lost = Some(self.ended.clone());
-            received
-        };
-        Ok((leases.into_iter().map(hand_out).collect(), next_due))
+    fn hand_out(&self, lease: Lease) -> Received {
+        let arrival = &lease.arrival;
+        let stored = arrival.decode(self.is_ordered().then(|| self.target.group_of(arrival)));
+        let deadline = self.deadline_of(arrival);
+        let mut received = Received::new(stored, Receipt::new(lease), deadline);
+        received.lease_lost = Some(self.ended.clone());
+        received
     }
 
     pub(super) fn demand<'a>(&'a self, request: &'a Receive) -> Demand<'a> {
@@ -153,10 +158,21 @@ impl ConsumerChannel {
         let mut state = self.state();
         state.end.get_or_insert(why);
         state.unacked.clear();
-        (state.buffer, state.groups, state.problems) = Default::default();
+        (state.buffer, state.problems) = Default::default();
         drop(state);
         self.ended.cancel();
         self.arrived.notify_waiters();
+    }
+}
+
+impl State {
+    /// `Some` if the consumer should stop, and give back what is buffered beyond so many messages.
+    pub(super) fn most_to_keep(&mut self) -> Option<usize> {
+        let expected = self.expected_demand.take().map(|expected| expected.max(self.demand));
+        if std::mem::take(&mut self.is_poll_cancelled) || self.buffer.is_too_large() {
+            return Some(0);
+        }
+        expected.filter(|expected| self.buffer.len() > *expected)
     }
 }
 

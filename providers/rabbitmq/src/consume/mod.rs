@@ -5,7 +5,6 @@
 
 mod buffer;
 mod channel;
-mod groups;
 mod pump;
 mod settle;
 mod unacked;
@@ -105,7 +104,7 @@ impl Subscription for PushSubscription {
         let mut demand = None;
         loop {
             let arrived = channel.arrived.notified();
-            let (received, look_again) = channel.take(&request)?;
+            let received = channel.take(&request)?;
             if !received.is_empty() || channel.ended.is_cancelled() && channel.state().is_renewing {
                 return Ok(received);
             }
@@ -117,13 +116,19 @@ impl Subscription for PushSubscription {
                 biased;
                 () = request.stop.cancelled() => return Ok(received),
                 () = arrived => {}
-                () = sleep_until(look_again.map_or(deadline, |at| at.min(deadline))) => {}
+                () = sleep_until(deadline) => {}
             }
         }
     }
 
     async fn settle(&self, batch: Vec<Settlement>) -> Result<Vec<Result<Option<Instant>>>> {
-        Ok(settle::settle(batch).await.into_iter().map(|result| result.map(|()| None)).collect())
+        Ok(settle::settle(batch).await)
+    }
+
+    fn expect_demand(&self, messages: usize) {
+        let Some(channel) = lock(&self.latest).upgrade() else { return };
+        channel.state().expected_demand = Some(messages);
+        channel.wanted.notify_one();
     }
 
     fn problems(&self) -> Vec<String> {

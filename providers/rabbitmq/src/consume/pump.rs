@@ -19,7 +19,7 @@ use crate::ack::{NEVER_KEPT_BACK, flush_ordered};
 use crate::error::{translate, unavailable};
 use crate::message::Arrival;
 
-/// How soon a hoard is noticed, or a channel that has ended without an error.
+/// How soon a renewal begins, or a channel is noticed that has ended without an error.
 const TICK: Duration = Duration::from_millis(250);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a consumer must be silent before it is cancelled, and how long it can put that off.
@@ -126,11 +126,11 @@ impl Pump {
             }
             return self.rescue().await;
         }
-        self.stop_consuming().await?;
+        self.stop_consuming(0).await?;
         if needs_flush() {
             // Like any consumer's, this one's start and end are written after the acknowledgements.
             self.consume(1).await?;
-            self.stop_consuming().await?;
+            self.stop_consuming(0).await?;
         }
         Ok(())
     }
@@ -182,14 +182,18 @@ impl Pump {
 
     /// Fits the prefetch to the polls, and returns when to do so again.
     async fn regulate(&mut self) -> Result<Duration> {
-        let (must_stop, advice) = {
-            let (mut state, now) = (self.channel.state(), Instant::now());
+        let (keep, advice) = {
+            let mut state = self.channel.state();
             let demand = if state.buffer.is_empty() { state.demand } else { 0 };
-            let is_poll_cancelled = std::mem::take(&mut state.is_poll_cancelled);
-            (is_poll_cancelled || state.buffer.is_hoarding(now), state.window.advise(demand, now))
+            (state.most_to_keep(), state.window.advise(demand, Instant::now()))
         };
+        if let Some(keep) = keep
+            && self.can_stop().await
+        {
+            self.stop_consuming(keep).await?;
+            return Ok(Duration::ZERO);
+        }
         match advice {
-            _ if must_stop && self.can_stop().await => self.stop_consuming().await?,
             Advice::Open(size) => self.consume(size).await?,
             Advice::AskAgainIn(wait) => return Ok(wait),
             Advice::Keep => return Ok(TICK),
@@ -201,11 +205,7 @@ impl Pump {
     /// requeuing it again and again would bring it to a quorum queue's delivery limit.
     async fn can_stop(&self) -> bool {
         let is_empty = self.channel.state().buffer.is_empty();
-        let can_stop = !self.channel.info.is_auto_delete && (is_empty || self.can_copy().await);
-        if !can_stop {
-            self.channel.state().buffer.renew(Instant::now());
-        }
-        can_stop
+        !self.channel.info.is_auto_delete && (is_empty || self.can_copy().await)
     }
 
     async fn can_copy(&self) -> bool {
@@ -225,12 +225,12 @@ impl Pump {
         self.cancel(old).await
     }
 
-    /// Stops the flow, and gives back what no poll has taken.
-    async fn stop_consuming(&mut self) -> Result<()> {
+    /// Stops the flow, and gives back what is buffered beyond `keep` messages.
+    async fn stop_consuming(&mut self, keep: usize) -> Result<()> {
         self.open_window(0);
         let old = self.consumer.take();
         self.cancel(old).await?;
-        let surplus = self.channel.state().buffer.take_all();
+        let surplus = self.channel.state().buffer.take_beyond(keep);
         self.channel.give_back_now(surplus).await;
         Ok(())
     }
@@ -289,20 +289,18 @@ impl Pump {
             && !channel.is_ordered()
             && arrivals.iter().any(is_suspect)
             && self.can_copy().await;
-        let (now, mut suspects) = (Instant::now(), Vec::new());
+        let mut suspects = Vec::new();
         {
             let mut state = channel.state();
             for arrival in arrivals {
                 state.unacked.insert(arrival.clone(), window);
                 state.window.delivered(window, arrival.size());
                 channel.info.order.admit(&arrival)?;
-                if channel.is_ordered() {
-                    state.groups.push(channel.target.group_of(&arrival).into(), arrival, now);
-                } else if recounts && self.recounts_left > 0 && is_suspect(&arrival) {
+                if recounts && self.recounts_left > 0 && is_suspect(&arrival) {
                     self.recounts_left -= 1;
                     suspects.push(arrival);
                 } else {
-                    state.buffer.push(arrival, now);
+                    state.buffer.insert(arrival);
                 }
             }
         }
@@ -316,10 +314,10 @@ impl Pump {
     /// The server's `consumer_timeout` runs from the prefetch, and would cut running handlers off.
     /// Before it does, the channel is closed with nothing leased, and the next poll opens another.
     fn is_ready_to_renew(&self) -> bool {
-        let limit = self.channel.target.server.config.consumer_timeout();
         let mut state = self.channel.state();
-        state.is_renewing |= state.unacked.longest_wait() > limit.mul_f64(0.9);
-        state.is_renewing && state.unacked.len() == state.groups.waiting()
+        let is_due = state.buffer.oldest().is_some_and(|it| self.channel.is_near_deadline(it));
+        state.is_renewing |= is_due && state.unacked.len() == state.buffer.len();
+        state.is_renewing
     }
 }
 

@@ -1,8 +1,9 @@
 //! Ends deliveries.
 //!
-//! On an ordered queue, a message that is given back stays in this process, in its place. On any
-//! other it is published again with its counts and then acknowledged: AMQP's own requeue has no
-//! delay, keeps no count on a classic queue, and on a quorum queue leads to the message's loss.
+//! On an ordered queue, a message that is given back stays in this process, in its place, and is
+//! due at once: the engine does the waiting there. On any other it is published again with its
+//! counts and then acknowledged. AMQP's own requeue has no delay, keeps no count on a classic queue,
+//! and on a quorum queue leads to the message's loss.
 //!
 //! Where a copy cannot be stored, as in a memory alarm, the message is requeued. That would lose new
 //! attempts, so a message that has any stays here, and a later poll gets it with them.
@@ -24,8 +25,8 @@ use crate::publish::begin;
 /// A delivery that a copy is to replace.
 type Copy = (Arc<Arrival>, Release);
 
-pub(super) async fn settle(batch: Vec<Settlement>) -> Vec<Result<()>> {
-    let mut results = vec![Ok(()); batch.len()];
+pub(super) async fn settle(batch: Vec<Settlement>) -> Vec<Result<Option<Instant>>> {
+    let mut results = vec![Ok(None); batch.len()];
     let (mut channel, mut acks, mut copies) = (None, Vec::new(), Vec::new());
     for (at, Settlement { receipt, action, attempts, .. }) in batch.iter().enumerate() {
         let claimed =
@@ -48,10 +49,11 @@ pub(super) async fn settle(batch: Vec<Settlement>) -> Vec<Result<()>> {
         }
         match action {
             Action::Ack => acks.push((at, lease.arrival.tag)),
-            Action::Release { after, counts } if lease.group.is_none() => {
+            Action::Release { after, counts } if !lease.channel.is_ordered() => {
                 let release = Release { delay: *after, counts: *counts, attempts: *attempts };
                 copies.push((at, (lease.arrival.clone(), release)));
             }
+            Action::Extend { .. } => results[at] = Ok(lease.channel.deadline_of(&lease.arrival)),
             _ => {}
         }
     }
@@ -63,7 +65,7 @@ pub(super) async fn settle(batch: Vec<Settlement>) -> Vec<Result<()>> {
         channel.arrived.notify_waiters();
     }
     let (acked, copied) = join(channel.acknowledge(tags), channel.replace(copies)).await;
-    acked_at.into_iter().for_each(|at| results[at] = acked.clone());
+    acked_at.into_iter().for_each(|at| results[at] = acked.clone().map(|()| None));
     let mut throttled = None;
     for (at, result) in copied_at.into_iter().zip(copied) {
         match result {
@@ -86,7 +88,7 @@ pub(super) async fn settle(batch: Vec<Settlement>) -> Vec<Result<()>> {
 
 /// Ends the lease here, so that no delivery is settled twice, which would close the channel.
 fn claim(lease: &Lease, action: &Action) -> Result<()> {
-    let Lease { channel, arrival, group, number } = lease;
+    let Lease { channel, arrival, number } = lease;
     let mut state = channel.state();
     if !state.unacked.is_leased(arrival.tag, *number) {
         return Err(if channel.ended.is_cancelled() {
@@ -95,16 +97,13 @@ fn claim(lease: &Lease, action: &Action) -> Result<()> {
             store::lease_lost()
         });
     }
-    let back = match action {
+    match action {
         Action::Extend { .. } => return Ok(()),
-        Action::Ack => None,
-        Action::Release { after, .. } => Some((arrival.clone(), clock::after(*after))),
+        Action::Release { .. } if channel.is_ordered() => state.buffer.insert(arrival.clone()),
+        Action::Ack | Action::Release { .. } => {}
         _ => return Err(only_ack_or_release()),
-    };
-    state.unacked.end_lease(arrival.tag);
-    if let Some(group) = group {
-        state.groups.end_lease(group, back);
     }
+    state.unacked.end_lease(arrival.tag);
     Ok(())
 }
 
@@ -177,7 +176,7 @@ impl ConsumerChannel {
         if release.attempts.is_none() || due > latest {
             return self.requeue(arrival.tag).await;
         }
-        self.state().buffer.push(Arc::new(arrival.as_if_copied(release)), Instant::now());
+        self.state().buffer.insert(Arc::new(arrival.as_if_copied(release)));
         self.arrived.notify_waiters();
     }
 

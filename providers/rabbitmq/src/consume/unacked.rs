@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
 
 use crate::message::Arrival;
 
@@ -52,14 +51,7 @@ impl Unacked {
         self.entries.values().map(|entry| &entry.arrival)
     }
 
-    pub(super) fn longest_wait(&self) -> Duration {
-        self.entries
-            .values()
-            .next()
-            .map_or(Duration::ZERO, |oldest| oldest.arrival.arrived_at.elapsed())
-    }
-
-    /// Returns the lease's number. A message of a group can be leased more than once.
+    /// Returns the lease's number. A message that was given back can be leased more than once.
     pub(super) fn lease(&mut self, tag: u64) -> u64 {
         self.leases += 1;
         if let Some(entry) = self.entries.get_mut(&tag) {

@@ -86,7 +86,7 @@ impl Arrival {
     }
 
     /// `group` is its group, on an ordered queue.
-    pub(crate) fn decode(&self, group: Option<&str>) -> Stored {
+    pub(crate) fn decode(&self, group: Option<String>) -> Stored {
         let mut message = Message::new(self.body.clone());
         let headers = message.headers_mut();
         for (name, value) in self.properties.headers().iter().flatten() {
@@ -107,13 +107,14 @@ impl Arrival {
         if lost.bitmask() != 0 || header_bytes(headers) > header_room(USUAL_FRAME_BYTES) {
             headers.extend(types::to_header(&lost).map(|lost| (TYPES.to_owned(), lost)));
         }
+        let is_ordered = group.is_some();
         if let Some(group) = group {
             message = message.with_group(group);
         }
         let id = self.properties.message_id().as_ref().map(ShortString::to_string);
         let mut stored = Stored::new(id.unwrap_or_default(), message);
-        stored.deliveries = group.is_none().then(|| self.deliveries());
-        stored.attempts = group.is_none().then(|| self.attempts());
+        stored.deliveries = (!is_ordered).then(|| self.deliveries());
+        stored.attempts = (!is_ordered).then(|| self.attempts());
         stored.sent_at = self.sent_at();
         stored
     }
