@@ -6,6 +6,7 @@ use cloudbridge_core::{Error, ErrorKind, Result, async_trait, store};
 
 use crate::borrow::LOCK_SUFFIX;
 use crate::config::QueueType;
+use crate::consume::RECORD_SUFFIX;
 use crate::error::if_found;
 use crate::link::Server;
 use crate::queue::OpenQueue;
@@ -76,7 +77,11 @@ impl QueueDriver for Driver {
             return Err(Error::new(ErrorKind::Unsupported, problem));
         };
         let mut names = management.list().await?;
-        names.retain(|name| !(name.starts_with(delay::PREFIX) || name.ends_with(LOCK_SUFFIX)));
+        names.retain(|name| {
+            !(name.starts_with(delay::PREFIX)
+                || name.ends_with(LOCK_SUFFIX)
+                || name.ends_with(RECORD_SUFFIX))
+        });
         names.sort_unstable();
         Ok(names)
     }

@@ -8,9 +8,10 @@ use cloudbridge_core::queue::{
 use cloudbridge_core::{AttemptStorage, Capabilities, Result, Support, async_trait, clock};
 
 use crate::borrow::{Borrower, Browser, Situation};
-use crate::consume::{MAX_WINDOW, PushSubscription};
+use crate::consume::{MAX_WINDOW, PushSubscription, record_queue};
 use crate::declaration::{Counts, Declared, Order};
 use crate::delay::MAX_DELAY;
+use crate::error::if_found;
 use crate::limit::DeliveryLimit;
 use crate::target::Target;
 use crate::{hazards, message};
@@ -47,6 +48,14 @@ impl OpenQueue {
             stats.in_flight = (consumers == 0 && held == 0).then_some(0);
         }
         Ok(stats)
+    }
+
+    /// The queue in which listeners keep this one's attempts, if that exists and the user may know.
+    async fn existing_record(&self) -> Result<Option<String>> {
+        let name = record_queue(&self.target.name).filter(|_| self.declared.order == Order::Kept);
+        let Some(name) = name else { return Ok(None) };
+        let counts = if_found(self.target.server.consuming.count(&name).await)?;
+        Ok(counts.flatten().map(|_| name))
     }
 
     fn consumer(&self) -> Arc<dyn Subscription> {
@@ -107,6 +116,9 @@ impl Queue for OpenQueue {
         if let Some(ladder) = &self.target.ladder {
             ladder.purge().await?;
         }
+        if let Some(record) = self.existing_record().await? {
+            self.target.server.consuming.purge(&record).await?;
+        }
         self.target.server.consuming.purge(&self.target.name).await
     }
 
@@ -116,6 +128,9 @@ impl Queue for OpenQueue {
         if let Some(ladder) = &self.target.ladder {
             ladder.delete().await?;
         }
+        if let Some(record) = self.existing_record().await? {
+            self.target.server.consuming.delete_queue(&record).await?;
+        }
         self.target.server.consuming.delete_queue(&self.target.name).await
     }
 }
@@ -123,16 +138,16 @@ impl Queue for OpenQueue {
 fn capabilities(target: &Target, declared: &Declared) -> Capabilities {
     let (config, mut it) = (&target.server.config, Capabilities::default());
     it.interruptible_receive = true;
+    it.counts_deliveries = true;
     if declared.order == Order::Kept {
-        // Deliveries are not counted: a crash would count against all that was prefetched.
         it.ordering = Support::Native;
         it.single_consumer = true;
+        it.attempts = AttemptStorage::InPlace;
         // The engine holds a message for its wait, however long that is.
         it.limits.max_release_delay = clock::FOREVER;
         it.limits.delivery_limit = DeliveryLimit::declared(declared).known();
     } else {
         // A message that is given back is a new one to the server, so it never nears a limit there.
-        it.counts_deliveries = true;
         it.attempts = AttemptStorage::Copy;
         it.prefetches = true;
         it.has_babelqueue_peers = true;

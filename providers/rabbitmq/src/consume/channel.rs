@@ -9,6 +9,7 @@ use tokio::sync::{Notify, RwLock};
 use tokio::time::Instant;
 
 use super::buffer::Buffer;
+use super::record::AttemptRecord;
 use super::unacked::Unacked;
 use super::window::Window;
 use crate::declaration::Order;
@@ -21,6 +22,8 @@ pub(super) struct ConsumerChannel {
     pub(super) target: Arc<Target>,
     pub(super) amqp: Channel,
     pub(super) info: QueueInfo,
+    /// Only an ordered queue has one.
+    pub(super) record: Option<AttemptRecord>,
     /// Wakes the polls.
     pub(super) arrived: Notify,
     /// Wakes the pump.
@@ -51,7 +54,7 @@ pub(super) struct State {
     pub(super) expected_demand: Option<usize>,
     /// The last poll was cancelled, so no other is about to come.
     pub(super) is_poll_cancelled: bool,
-    /// Nothing is leased, and the channel is being closed for the next poll to open another.
+    /// The channel is being closed, for the next poll to open another.
     pub(super) is_renewing: bool,
     /// The subscription was dropped and not closed, so nobody waits for the channel's end.
     pub(super) is_abandoned: bool,
@@ -90,7 +93,9 @@ impl ConsumerChannel {
             end: None,
         });
         let (arrived, wanted, credit, ended) = Default::default();
-        Self { target, amqp, info, arrived, wanted, credit, ended, state }
+        let record = (info.order == Order::Kept)
+            .then(|| AttemptRecord::new(&target, info.is_classic, info.prefetch));
+        Self { target, amqp, info, record, arrived, wanted, credit, ended, state }
     }
 
     pub(super) fn is_ordered(&self) -> bool {
@@ -139,7 +144,10 @@ impl ConsumerChannel {
 
     fn hand_out(&self, lease: Lease) -> Received {
         let arrival = &lease.arrival;
-        let stored = arrival.decode(self.is_ordered().then(|| self.target.group_of(arrival)));
+        let mut stored = arrival.decode(self.is_ordered().then(|| self.target.group_of(arrival)));
+        if let Some(record) = &self.record {
+            record.fill_in(arrival, &mut stored);
+        }
         let deadline = self.deadline_of(arrival);
         let mut received = Received::new(stored, Receipt::new(lease), deadline);
         received.lease_lost = Some(self.ended.clone());

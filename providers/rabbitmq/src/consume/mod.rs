@@ -6,6 +6,7 @@
 mod buffer;
 mod channel;
 mod pump;
+mod record;
 mod settle;
 mod unacked;
 mod watchdog;
@@ -20,6 +21,7 @@ use tokio::time::{Instant, sleep_until};
 
 use self::channel::{ConsumerChannel, QueueInfo};
 use self::pump::Pump;
+pub(crate) use self::record::{RECORD_SUFFIX, record_queue};
 pub(crate) use self::window::MAX_WINDOW;
 use crate::config::QueueType;
 use crate::declaration::{Declared, Order};

@@ -35,6 +35,10 @@ pub(super) struct Pump {
     channel: Arc<ConsumerChannel>,
     consumer: Option<Consumer>,
     recounts_left: usize,
+    /// Copies that are marked for a solo run, and not yet buffered.
+    marked: Vec<Arc<Arrival>>,
+    /// The tag of the last one that was.
+    last_marked: Option<u64>,
     watchdog: Watchdog,
 }
 
@@ -46,7 +50,14 @@ struct Consumer {
 
 impl Pump {
     pub(super) fn new(channel: Arc<ConsumerChannel>) -> Self {
-        Self { channel, consumer: None, recounts_left: MAX_RECOUNTS, watchdog: Watchdog::new() }
+        Self {
+            channel,
+            consumer: None,
+            recounts_left: MAX_RECOUNTS,
+            marked: Vec::new(),
+            last_marked: None,
+            watchdog: Watchdog::new(),
+        }
     }
 
     pub(super) async fn run(mut self, connection: Arc<Connection>, closing: CancellationToken) {
@@ -115,7 +126,7 @@ impl Pump {
         // The queue's owner may be deleting it by now. Starting or cancelling a consumer at that
         // moment can make the server close the connection, which other queues share.
         let is_abandoned = channel.state().is_abandoned;
-        if is_abandoned && !channel.is_ordered() && channel.state().buffer.is_empty() {
+        if is_abandoned && !channel.is_ordered() && self.holds_nothing() {
             return Ok(());
         }
         let may_keep_back = !(channel.info.is_classic || is_abandoned);
@@ -126,11 +137,11 @@ impl Pump {
             }
             return self.rescue().await;
         }
-        self.stop_consuming(0).await?;
+        self.give_back_beyond(0).await?;
         if needs_flush() {
             // Like any consumer's, this one's start and end are written after the acknowledgements.
             self.consume(1).await?;
-            self.stop_consuming(0).await?;
+            self.give_back_beyond(0).await?;
         }
         Ok(())
     }
@@ -182,6 +193,9 @@ impl Pump {
 
     /// Fits the prefetch to the polls, and returns when to do so again.
     async fn regulate(&mut self) -> Result<Duration> {
+        if !self.marked.is_empty() {
+            self.admit_one_marked().await?;
+        }
         let (keep, advice) = {
             let mut state = self.channel.state();
             let demand = if state.buffer.is_empty() { state.demand } else { 0 };
@@ -190,7 +204,7 @@ impl Pump {
         if let Some(keep) = keep
             && self.can_stop().await
         {
-            self.stop_consuming(keep).await?;
+            self.give_back_beyond(keep).await?;
             return Ok(Duration::ZERO);
         }
         match advice {
@@ -201,11 +215,32 @@ impl Pump {
         Ok(Duration::ZERO)
     }
 
+    /// A marked copy that is here when the process dies is taken for the cause. So that only the one
+    /// that ran can be, the flow stops before a poll gets it, and any others go back.
+    async fn admit_one_marked(&mut self) -> Result<()> {
+        if self.can_stop().await {
+            self.stop_consumer().await?;
+            let is_held = |tag| self.channel.state().unacked.contains(tag);
+            let kept = usize::from(!self.last_marked.is_some_and(is_held));
+            self.channel.give_back_now(self.marked.drain(kept..).collect()).await;
+        }
+        for arrival in self.marked.drain(..) {
+            self.last_marked = Some(arrival.tag);
+            self.channel.state().buffer.insert(arrival);
+        }
+        self.channel.arrived.notify_waiters();
+        Ok(())
+    }
+
+    /// Apart from what polls have taken.
+    fn holds_nothing(&self) -> bool {
+        self.marked.is_empty() && self.channel.state().buffer.is_empty()
+    }
+
     /// An auto-delete queue ends with its last consumer. And what cannot be copied stays here, since
     /// requeuing it again and again would bring it to a quorum queue's delivery limit.
     async fn can_stop(&self) -> bool {
-        let is_empty = self.channel.state().buffer.is_empty();
-        !self.channel.info.is_auto_delete && (is_empty || self.can_copy().await)
+        !self.channel.info.is_auto_delete && (self.holds_nothing() || self.can_copy().await)
     }
 
     async fn can_copy(&self) -> bool {
@@ -226,13 +261,18 @@ impl Pump {
     }
 
     /// Stops the flow, and gives back what is buffered beyond `keep` messages.
-    async fn stop_consuming(&mut self, keep: usize) -> Result<()> {
-        self.open_window(0);
-        let old = self.consumer.take();
-        self.cancel(old).await?;
-        let surplus = self.channel.state().buffer.take_beyond(keep);
+    async fn give_back_beyond(&mut self, keep: usize) -> Result<()> {
+        self.stop_consumer().await?;
+        let mut surplus = self.channel.state().buffer.take_beyond(keep);
+        surplus.append(&mut self.marked);
         self.channel.give_back_now(surplus).await;
         Ok(())
+    }
+
+    async fn stop_consumer(&mut self) -> Result<()> {
+        self.open_window(0);
+        let old = self.consumer.take();
+        self.cancel(old).await
     }
 
     fn open_window(&self, size: u16) -> u64 {
@@ -283,29 +323,34 @@ impl Pump {
         let arrivals: lapin::Result<Vec<_>> = deliveries.into_iter().map(arrival).collect();
         let (channel, arrivals) = (&self.channel, arrivals.map_err(translate)?);
         self.watchdog.arrivals += arrivals.len();
-        let is_suspect =
+        if let Some(record) = &channel.record {
+            record.inherit(&arrivals).await;
+        }
+        let was_returned =
             |arrival: &Arc<Arrival>| arrival.has_unknown_returns || arrival.returns > 0;
         let recounts = self.recounts_left > 0
             && !channel.is_ordered()
-            && arrivals.iter().any(is_suspect)
+            && arrivals.iter().any(was_returned)
             && self.can_copy().await;
-        let mut suspects = Vec::new();
+        let mut returned = Vec::new();
         {
             let mut state = channel.state();
             for arrival in arrivals {
                 state.unacked.insert(arrival.clone(), window);
                 state.window.delivered(window, arrival.size());
                 channel.info.order.admit(&arrival)?;
-                if recounts && self.recounts_left > 0 && is_suspect(&arrival) {
+                if recounts && self.recounts_left > 0 && was_returned(&arrival) {
                     self.recounts_left -= 1;
-                    suspects.push(arrival);
+                    returned.push(arrival);
+                } else if !channel.is_ordered() && arrival.has_unused_mark() {
+                    self.marked.push(arrival);
                 } else {
                     state.buffer.insert(arrival);
                 }
             }
         }
         channel.arrived.notify_waiters();
-        if !channel.give_back_now(suspects).await {
+        if !channel.give_back_now(returned).await {
             self.recounts_left = 0;
         }
         Ok(())
@@ -316,7 +361,10 @@ impl Pump {
     fn is_ready_to_renew(&self) -> bool {
         let mut state = self.channel.state();
         let is_due = state.buffer.oldest().is_some_and(|it| self.channel.is_near_deadline(it));
-        state.is_renewing |= is_due && state.unacked.len() == state.buffer.len();
+        // The engine gives up on a lease that has run out, and settles nothing for it.
+        let deadline = state.unacked.arrivals().next().and_then(|it| self.channel.deadline_of(it));
+        let is_over = deadline.is_some_and(|deadline| deadline <= Instant::now());
+        state.is_renewing |= is_over || is_due && state.unacked.len() == state.buffer.len();
         state.is_renewing
     }
 }

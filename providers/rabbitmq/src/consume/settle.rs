@@ -10,7 +10,7 @@
 
 use std::sync::Arc;
 
-use cloudbridge_core::queue::{Action, Settlement};
+use cloudbridge_core::queue::{Action, Attempts, Settlement};
 use cloudbridge_core::{Error, ErrorKind, Result, clock, store};
 use futures_util::future::{join, join_all};
 use lapin::options::BasicRejectOptions;
@@ -28,9 +28,10 @@ type Copy = (Arc<Arrival>, Release);
 pub(super) async fn settle(batch: Vec<Settlement>) -> Vec<Result<Option<Instant>>> {
     let mut results = vec![Ok(None); batch.len()];
     let (mut channel, mut acks, mut copies) = (None, Vec::new(), Vec::new());
-    for (at, Settlement { receipt, action, attempts, .. }) in batch.iter().enumerate() {
+    for (at, settlement) in batch.iter().enumerate() {
+        let Settlement { receipt, action, attempts, .. } = settlement;
         let claimed =
-            store::lease_in::<Lease>(receipt).and_then(|it| claim(it, action).map(|()| it));
+            store::lease_in::<Lease>(receipt).and_then(|it| claim(it, settlement).map(|()| it));
         let lease = match claimed {
             Ok(lease) => lease,
             Err(error) => {
@@ -65,6 +66,9 @@ pub(super) async fn settle(batch: Vec<Settlement>) -> Vec<Result<Option<Instant>
         channel.arrived.notify_waiters();
     }
     let (acked, copied) = join(channel.acknowledge(tags), channel.replace(copies)).await;
+    if let Some(record) = &channel.record {
+        record.write().await;
+    }
     acked_at.into_iter().for_each(|at| results[at] = acked.clone().map(|()| None));
     let mut throttled = None;
     for (at, result) in copied_at.into_iter().zip(copied) {
@@ -87,7 +91,7 @@ pub(super) async fn settle(batch: Vec<Settlement>) -> Vec<Result<Option<Instant>
 }
 
 /// Ends the lease here, so that no delivery is settled twice, which would close the channel.
-fn claim(lease: &Lease, action: &Action) -> Result<()> {
+fn claim(lease: &Lease, settlement: &Settlement) -> Result<()> {
     let Lease { channel, arrival, number } = lease;
     let mut state = channel.state();
     if !state.unacked.is_leased(arrival.tag, *number) {
@@ -97,11 +101,18 @@ fn claim(lease: &Lease, action: &Action) -> Result<()> {
             store::lease_lost()
         });
     }
-    match action {
+    let attempts = match settlement.action {
+        Action::Extend { .. } | Action::Release { .. } => settlement.attempts,
+        Action::Ack => Some(Attempts::default()),
+        _ => return Err(only_ack_or_release()),
+    };
+    if let Some((record, attempts)) = channel.record.as_ref().zip(attempts) {
+        record.set(arrival, attempts);
+    }
+    match settlement.action {
         Action::Extend { .. } => return Ok(()),
         Action::Release { .. } if channel.is_ordered() => state.buffer.insert(arrival.clone()),
-        Action::Ack | Action::Release { .. } => {}
-        _ => return Err(only_ack_or_release()),
+        _ => {}
     }
     state.unacked.end_lease(arrival.tag);
     Ok(())

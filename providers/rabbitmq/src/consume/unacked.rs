@@ -41,6 +41,10 @@ impl Unacked {
         self.entries.len()
     }
 
+    pub(super) fn contains(&self, tag: u64) -> bool {
+        self.entries.contains_key(&tag)
+    }
+
     /// How many came through this window.
     pub(super) fn count_of(&self, window: u64) -> usize {
         self.entries.values().filter(|entry| entry.window == window).count()

@@ -8,6 +8,7 @@ use lapin::BasicProperties;
 use lapin::message::Delivery;
 use lapin::types::{AMQPValue, ShortString};
 use tokio::time::Instant;
+use uuid::Uuid;
 
 use super::{
     DEATHS, DELIVERIES, GROUP, KEPT_ID, LOOKS, OPAQUE, PERSISTENT, PROPERTIES, RESERVED, RETURNS,
@@ -69,6 +70,17 @@ impl Arrival {
         header(&self.properties, GROUP).map(value::as_text)
     }
 
+    /// The same on each delivery. Only another publisher's messages can share one, if they are alike.
+    pub(crate) fn fingerprint(&self) -> String {
+        let sent_at = header(&self.properties, SENT_AT).and_then(value::number);
+        // An id that we gave it on arrival is a new one each time.
+        let has_id = self.has_foreign_id || sent_at.is_some();
+        let id = self.properties.message_id().as_ref().filter(|_| has_id);
+        let (id, sent_at) = (id.map_or("", ShortString::as_str), sent_at.unwrap_or(0));
+        let of_body = Uuid::new_v5(&Uuid::nil(), &self.body);
+        Uuid::new_v5(&of_body, format!("{sent_at} {id}").as_bytes()).simple().to_string()
+    }
+
     /// This one included.
     pub(crate) fn deliveries(&self) -> u32 {
         let earlier = header(&self.properties, DELIVERIES).and_then(value::number).unwrap_or(0);
@@ -77,6 +89,12 @@ impl Arrival {
 
     fn attempts(&self) -> Attempts {
         attempts::read(&self.properties, &self.body)
+    }
+
+    /// Whether it is a copy that was made for a solo run, and is yet to have that.
+    pub(crate) fn has_unused_mark(&self) -> bool {
+        let Attempts { failures, solo_runs, .. } = self.attempts();
+        solo_runs > 0 && self.deliveries() <= failures.saturating_add(1)
     }
 
     fn sent_at(&self) -> Option<SystemTime> {

@@ -73,7 +73,7 @@ const PROPERTIES: [(&str, Getter, Setter); 6] = [
     ("amqp-type", BasicProperties::kind, BasicProperties::with_type),
 ];
 
-const PERSISTENT: u8 = 2;
+pub(crate) const PERSISTENT: u8 = 2;
 const USUAL_FRAME_BYTES: u32 = 128 << 10;
 const MAX_HEADER_BYTES: usize = 32 << 10;
 /// The lengths and the type of one entry of a table.

@@ -106,7 +106,7 @@ async fn the_least_permissions_are_enough_where_counting_needs_more() {
 }
 
 #[tokio::test]
-async fn a_retry_that_cannot_be_copied_is_requeued_after_its_wait() {
+async fn a_retry_that_cannot_be_copied_comes_again_after_its_wait() {
     let (owner, queue) = created(rabbitmq(), "").await;
     let (cloud, log) = (user("^$", "^$", "^t").await.build().await.unwrap(), Log::new());
     send(&owner, queue.name(), ["x"]).await;

@@ -1,12 +1,13 @@
 //! Failures are stored apart from deliveries.
 
-use cloudbridge::driver::queue::{Action, Attempts, Received, Settlement, Subscription};
+use cloudbridge::driver::queue::{Action, Attempts, Receive, Received, Settlement, Subscription};
+use cloudbridge::listener::Delivery;
 use cloudbridge::rabbitmq::lapin::types::AMQPValue;
 use cloudbridge::{Cloud, QueueClient};
 
-use super::{Native, created, look, rabbitmq, subscribe, take_one, text};
-use crate::support::{millis, secs};
-use crate::testbed::unique;
+use super::{Native, at, created, look, port, rabbitmq, subscribe, take_one, text, url};
+use crate::support::{Log, listen, millis, secs, send};
+use crate::testbed::{Cable, quick, soon, unique};
 
 const RETRY: Action = Action::Release { after: millis(100), counts: true };
 const UNCOUNTED: Action = Action::Release { after: secs(0), counts: false };
@@ -67,6 +68,58 @@ async fn crashes_and_looks_leave_the_attempts_and_a_move_clears_them() {
         let moved = crash(&cloud, &other).await.stored;
         assert_eq!((moved.attempts, moved.deliveries), (Some(Attempts::default()), Some(1)));
     }
+}
+
+#[tokio::test]
+async fn a_crash_counts_against_only_the_marked_copy_that_was_handed_out() {
+    let (cable, (cloud, queue)) = (Cable::to(port()).await, created(rabbitmq(), "").await);
+    send(&cloud, queue.name(), ["a", "b", "c"]).await;
+    let subscription = subscribe(&cloud, queue.name()).await;
+    let held = [(); 3].map(|()| take_one(&*subscription));
+    for held in futures_util::future::join_all(held).await {
+        store(&*subscription, held, UNCOUNTED, Attempts::new(0, 1)).await;
+    }
+    subscription.close().await.unwrap();
+
+    let doomed = subscribe(&at(&url(cable.port)).build().await.unwrap(), queue.name()).await;
+    assert_eq!(doomed.receive(Receive::new(3, secs(30))).await.unwrap().len(), 1);
+    cable.unplug();
+    let (subscription, mut deliveries) = (subscribe(&cloud, queue.name()).await, Vec::new());
+    for _ in 0..3 {
+        let held = take_one(&*subscription).await;
+        deliveries.extend(held.stored.deliveries);
+        subscription.settle(vec![Settlement::new(held.receipt, Action::Ack)]).await.unwrap();
+    }
+    deliveries.sort_unstable();
+    assert_eq!(deliveries, [1, 1, 2]);
+}
+
+#[tokio::test]
+async fn an_ordered_message_keeps_its_attempts_through_restarts_and_leaves_none_behind() {
+    let ((cloud, queue), native) = (created(rabbitmq(), ".fifo").await, Native::new().await);
+    // Nothing tells these two apart.
+    for _ in 0..2 {
+        native.publish(queue.name(), "tick", Default::default()).await;
+    }
+    let log = Log::<u32>::new();
+    for runs in [1, 3, 4] {
+        let seen = log.clone();
+        let handler = move |it: Delivery| {
+            seen.push(it.attempt());
+            async { Err("no") }
+        };
+        let options = quick().max_attempts(2).backoff(secs(3600));
+        let running = listen(&cloud, queue.name(), options, handler).await;
+        soon(log.reaches(runs)).await;
+        running.shutdown().await.unwrap();
+    }
+    assert_eq!(log.entries(), [1, 2, 1, 2]);
+
+    let record = format!("{}.cloudbridge-v1-attempts", queue.name());
+    assert!(cloud.queue(&record).exists().await.unwrap());
+    assert!(!cloud.drivers().queues().await.unwrap().list().await.unwrap().contains(&record));
+    queue.delete().await.unwrap();
+    assert!(!cloud.queue(&record).exists().await.unwrap());
 }
 
 #[tokio::test]

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use cloudbridge::Message;
 use cloudbridge::driver::queue::Purpose::{Listen, Transfer};
 use cloudbridge::driver::queue::{Action, Receive, Settlement};
 use cloudbridge::listener::Delivery;
+use cloudbridge::{Message, SendOptions};
 use tokio::sync::Semaphore;
+use tokio::time::Instant;
 
 use super::{Native, created, rabbitmq, subscribe, subscribe_to, take_one, until};
-use crate::support::{Log, listen, numbers, secs, send};
+use crate::support::{Log, grouped, listen, millis, numbers, secs, send};
 use crate::testbed::{finish, quick, soon};
 
 #[tokio::test]
@@ -88,18 +89,52 @@ async fn acknowledgements_just_before_the_end_are_not_lost() {
 }
 
 #[tokio::test]
-async fn an_ordered_prefetch_is_renewed_before_the_servers_timeout_with_nothing_running() {
+async fn what_is_prefetched_beyond_the_expected_demand_goes_back_uncounted() {
+    let ((cloud, queue), native) = (created(rabbitmq(), "").await, Native::new().await);
+    let subscription = subscribe(&cloud, queue.name()).await;
+    // The poll leaves a consumer with room for four.
+    until(async || {
+        subscription.receive(Receive::new(4, millis(50))).await.unwrap();
+        queue.stats().await.unwrap().in_flight.is_none()
+    })
+    .await;
+    send(&cloud, queue.name(), numbers(6)).await;
+    until(async || native.ready(queue.name()).await == 2).await;
+    for (expected, ready) in [(3, 3), (0, 6)] {
+        subscription.expect_demand(expected);
+        until(async || native.ready(queue.name()).await == ready).await;
+    }
+    for _ in 0..6 {
+        assert_eq!(take_one(&*subscription).await.stored.deliveries, Some(1));
+    }
+}
+
+#[tokio::test]
+async fn an_ordered_lease_ends_with_the_servers_timeout_and_its_message_comes_first_again() {
     let (cloud, queue) =
-        created(rabbitmq().set("cloud.rabbitmq.consumerTimeoutMs", 500), ".fifo").await;
-    send(&cloud, queue.name(), crate::support::grouped("A1 B1")).await;
+        created(rabbitmq().set("cloud.rabbitmq.consumerTimeoutMs", 3000), ".fifo").await;
+    send(&cloud, queue.name(), grouped("A1 B1")).await;
     let subscription = subscribe(&cloud, queue.name()).await;
     let first = take_one(&*subscription).await;
-    let ended = first.lease_lost.clone().unwrap();
+    let extend = Settlement::new(first.receipt, Action::Extend { by: secs(3600) });
+    let deadline = subscription.settle(vec![extend]).await.unwrap().remove(0).unwrap();
+    assert_eq!(deadline, first.lease_deadline);
 
-    tokio::time::sleep(secs(1)).await;
-    assert!(!ended.is_cancelled());
-    let ack = vec![Settlement::new(first.receipt, Action::Ack)];
-    subscription.settle(ack).await.unwrap().remove(0).unwrap();
-    crate::testbed::soon(ended.cancelled()).await;
-    assert_eq!(take_one(&*subscription).await.stored.message.body(), "B1");
+    soon(first.lease_lost.unwrap().cancelled()).await;
+    assert!(Instant::now() >= deadline.unwrap(), "the channel was closed under a lease");
+    assert_eq!(take_one(&*subscription).await.stored.message.body(), "A1");
+}
+
+#[tokio::test]
+async fn an_ordered_prefetch_is_renewed_while_its_messages_wait() {
+    let (cloud, queue) =
+        created(rabbitmq().set("cloud.rabbitmq.consumerTimeoutMs", 3000), ".fifo").await;
+    for (message, delay) in grouped("A1 A2").into_iter().zip([4, 0]) {
+        queue.send_with(message, SendOptions::new().delay(secs(delay))).await.unwrap();
+    }
+    let log = Log::<(Message, u32)>::new();
+    let seen = log.clone();
+    let handler = move |it: Delivery| seen.noted((it.message().clone(), it.attempt()));
+    finish(&listen(&cloud, queue.name(), quick(), handler).await).await;
+    assert_eq!(log.entries(), Vec::from_iter(grouped("A1 A2").into_iter().zip([1, 1])));
 }

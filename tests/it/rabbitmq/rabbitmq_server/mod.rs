@@ -2,6 +2,7 @@ mod access;
 mod attempts;
 mod babelqueue_sdk;
 mod babelqueue_suite;
+mod crashes;
 mod delays;
 mod existing_queues;
 mod flow;
@@ -175,8 +176,8 @@ pub(super) async fn conforms(builder: CloudBuilder) {
     let lacking = [
         "admin/peek_shows_without_delivering",
         "attempts/a_peek_shows_them",
-        "attempts/an_extension_stores_them",
         "delivery/a_repeated_id_is_dropped",
+        "groups/a_waiting_head_holds_its_group",
         "groups/an_expired_head_comes_first_again",
         "leases/a_lease_hides_until_its_deadline",
         "leases/a_message_can_be_picked",

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use cloudbridge::{CancellationToken, ErrorKind, Message};
 
 use super::super::tamper::{BASIC_CANCEL, tamper};
-use super::{at, created, port, rabbitmq, until, url};
+use super::{at, created, port, rabbitmq, subscribe, take_one, until, url};
 use crate::support::{Log, listen, millis, numbers, secs, send};
 use crate::testbed::{Cable, finish, quick, soon};
 
@@ -29,6 +29,42 @@ async fn a_cut_connection_cancels_the_handler_and_the_message_returns() {
     assert_eq!(soon(log.reaches(3)).await, ["began", "cancelled", "began"]);
     finish(&running).await;
     assert_eq!(running.health()[0].totals.lost_leases, 1);
+}
+
+#[tokio::test]
+async fn once_the_connection_has_broken_no_buffered_message_starts() {
+    for ending in ["", ".fifo"] {
+        let (cable, (direct, queue)) = (Cable::to(port()).await, created(rabbitmq(), ending).await);
+        let message = |body: String| match ending {
+            "" => Message::from(body),
+            _ => Message::from(body.clone()).with_group(body),
+        };
+        send(&direct, queue.name(), numbers(6).into_iter().map(message)).await;
+        let (log, go_on) = (Log::<String>::new(), CancellationToken::new());
+        let (seen, gate) = (log.clone(), go_on.clone());
+        let handler = move |body: String| {
+            seen.push(body);
+            gate.clone().cancelled_owned()
+        };
+        let cloud = at(&url(cable.port)).build().await.unwrap();
+        let options = quick().concurrency(1).max_concurrent_messages(6);
+        let running = listen(&cloud, queue.name(), options, handler).await;
+        until(async || running.health()[0].totals.received == 6 && log.len() == 1).await;
+        // It shares the listener's connection, so it tells when the process knows.
+        let (_, other) = created(rabbitmq(), "").await;
+        other.send("x").await.unwrap();
+        let witness = subscribe(&cloud, other.name()).await;
+        let broken = take_one(&*witness).await.lease_lost.unwrap();
+
+        cable.unplug();
+        soon(broken.cancelled()).await;
+        go_on.cancel();
+        until(async || running.health()[0].totals.lost_leases >= 5 || log.len() > 1).await;
+        assert_eq!(log.line(), "0", "{ending}");
+        cable.cut();
+        finish(&running).await;
+        assert_eq!(log.len(), 7);
+    }
 }
 
 #[tokio::test]
