@@ -32,6 +32,16 @@ local function find_attempts(json)
   return from, to
 end
 
+local function is_finite(decoded)
+  for _, value in next, decoded do
+    local kind = type(value)
+    if kind == 'number' and value - value ~= 0 or kind == 'table' and not is_finite(value) then
+      return false
+    end
+  end
+  return true
+end
+
 -- Fails unless the other SDKs would raise this body's `attempts`. Returns it decoded, and a text
 -- in which everything is where it is in the body.
 local function decode(json)
@@ -39,7 +49,7 @@ local function decode(json)
   local readable = json:find('\\u', 1, true) and json:gsub('\\u[dD]', '\\u1') or json
   local envelope = cjson.decode(readable)
   -- What the other SDKs cannot encode again, such as 1e400, is poison to them.
-  cjson.encode(envelope)
+  assert(is_finite(envelope))
   -- In a body that names no job, `attempts` is the application's own.
   assert((envelope.job or envelope.urn) and type(envelope.attempts) == 'number')
   return envelope, readable
@@ -55,8 +65,8 @@ end
 local function raise(json)
   local envelope, readable = decode(json)
   local from, to = find_attempts(readable)
-  local raised = json:sub(1, from - 1) .. format('%.17g', envelope.attempts + 1) .. json:sub(to)
-  return raised, identity(envelope)
+  local number = envelope.attempts == 0 and '1' or format('%.17g', envelope.attempts + 1)
+  return json:sub(1, from - 1) .. number .. json:sub(to), identity(envelope)
 end
 
 -- The body with one more attempt, and its identity before that; or the body as it is. It never fails.

@@ -40,8 +40,14 @@ local function save_counts()
       removed[#removed + 1] = name
     end
   end
-  apply('HDEL', DELIVERIES, removed)
+  -- Redis keeps a small hash as a list, which is slow to search, until it has had a long field.
+  if #written > 16 and not has_counts then
+    local long = ('-'):rep(256)
+    call('HSET', DELIVERIES, long, '')
+    removed[#removed + 1] = long
+  end
   apply('HSET', DELIVERIES, written)
+  apply('HDEL', DELIVERIES, removed)
   if #written > 0 and call('TTL', DELIVERIES) < longest_wait + KEPT_SECONDS then
     call('EXPIRE', DELIVERIES, format('%d', longest_wait + KEPT_SECONDS))
   end
@@ -50,7 +56,8 @@ end
 -- A field holds `counts/depth/time`: the top of a stack, how many lie below it, and when its
 -- message was due. The one below is in the field `depth#name`.
 local function look_at(name)
-  return (get(name) or ''):match('^(%d[%d ]*)/(%d+)/')
+  local value = get(name)
+  if value then return value:match('^(%d[%d ]*)/(%d+)/') end
 end
 
 local now_text = format('%d', now)
@@ -60,7 +67,7 @@ local function put_counts(name, counts, wait)
   depth = depth and format('%d', depth + 1) or '0'
   if depth ~= '0' then set(depth .. '#' .. name, get(name)) end
   set(name, counts .. '/' .. depth .. '/' .. (wait and format('%d', now + wait) or now_text))
-  longest_wait = math.max(longest_wait, wait or 0)
+  if wait and wait > longest_wait then longest_wait = wait end
 end
 
 local function take_counts(name)

@@ -10,7 +10,8 @@
 local MOST_RETRIES = 25
 
 local function envelope_name(id, attempts)
-  return format('%d:', attempts) .. id
+  -- Formatting a number costs more than the rest of a first delivery's counts.
+  return (attempts == 0 and '0:' or attempts == 1 and '1:' or format('%d:', attempts)) .. id
 end
 
 local function reserved_name(handle, id, attempts)

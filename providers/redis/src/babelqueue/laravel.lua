@@ -60,22 +60,30 @@ function layout.handle_of(member)
   return member
 end
 
--- Returns the body, the handle, and an envelope's identity.
-function layout.reserve(deadline)
+-- Returns the next body, its handle, and an envelope's identity.
+function layout.pop()
   local member = call('LPOP', READY)
   if not member then return end
   local body = layout.body_of(member)
-  local copy, id, attempts = counted(body)
-  return body, place(RESERVED, deadline, copy), id, attempts
+  return body, counted(body)
 end
 
-function layout.after_reserving(count)
-  if count > 0 then call('LPOP', NOTIFY, count) end
+-- Reserves what was popped. A handle that has a twin is changed.
+function layout.reserve(_, handles, deadline)
+  local scores, members, is_taken, twins = call('ZMSCORE', RESERVED, unpack(handles)), {}, {}, {}
+  for index, handle in ipairs(handles) do
+    if scores[index] or is_taken[handle] then
+      twins[#twins + 1] = index
+    else
+      is_taken[handle], members[#members + 1], members[#members + 2] = true, deadline, handle
+    end
+  end
+  apply('ZADD', RESERVED, members)
+  for _, index in ipairs(twins) do handles[index] = place(RESERVED, deadline, handles[index]) end
+  call('LPOP', NOTIFY, #handles)
 end
 
-function layout.remove(handle)
-  call('ZREM', RESERVED, handle)
-end
+function layout.after_removing() end
 
 function layout.retry(body, delay)
   place(DELAYED, now + delay, layout.body_of(body))

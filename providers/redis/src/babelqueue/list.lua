@@ -16,15 +16,15 @@ function layout.publish(at, value)
 end
 
 -- Returns whether the value was in PROCESSING.
-function layout.remove(handle)
-  call('ZREM', DEADLINES, handle)
+function layout.after_removing(handle)
   return handle:sub(33, 33) == ':' and call('LREM', PROCESSING, 1, handle:sub(34)) == 1
 end
 
 -- Returns the sorted sets from which more will come.
 function layout.recover(limit, on_expiry)
   for _, handle in ipairs(reached(DEADLINES, limit)) do
-    if layout.remove(handle) then
+    call('ZREM', DEADLINES, handle)
+    if layout.after_removing(handle) then
       call('RPUSH', READY, handle:sub(34))
       on_expiry(handle, handle:sub(34))
     end
@@ -50,17 +50,21 @@ function layout.handle_of(value)
   return handles[value]
 end
 
-function layout.reserve(deadline, token)
+-- Returns the next value and its handle.
+function layout.pop(token, index)
   -- Not LMOVE, which a full server refuses.
   local value = call('LPOP', READY)
-  if not value then return end
-  local handle = token .. ':' .. value
-  call('RPUSH', PROCESSING, value)
-  call('ZADD', DEADLINES, deadline, handle)
-  return value, handle
+  if value then return value, format('%s%08x:', token, index) .. value end
 end
 
-function layout.after_reserving() end
+function layout.reserve(values, handles, deadline)
+  local deadlines = {}
+  for index, handle in ipairs(handles) do
+    deadlines[2 * index - 1], deadlines[2 * index] = deadline, handle
+  end
+  apply('RPUSH', PROCESSING, values)
+  apply('ZADD', DEADLINES, deadlines)
+end
 
 function layout.retry(value)
   call('RPUSH', READY, value)

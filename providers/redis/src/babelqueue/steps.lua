@@ -46,13 +46,13 @@ function steps.receive()
 
   local values, handles, ids, attempts = {}, {}, {}, {}
   for index = 1, max do
-    local value, handle, id, count = layout.reserve(score, format('%s%08x', ARGV[7], index))
+    local value, handle, id, count = layout.pop(ARGV[7], index)
     if not value then break end
     values[index], handles[index], room = value, handle, room - #value
     ids[index], attempts[index] = id or false, count or 0
     if room <= 0 then break end
   end
-  layout.after_reserving(#values)
+  if #values > 0 then layout.reserve(values, handles, score) end
   local counts = count_reservations(values, handles, ids, attempts)
   save_counts()
 
@@ -71,43 +71,57 @@ end
 -- receive gave, the counts to keep, and its counts so far. An id or the counts to keep may be empty.
 -- Returns for each -1 if the reservation is gone, the milliseconds that an extension grants, or 0.
 function steps.settle()
-  local results, unhandled, names, is_any_counted = {}, {}, {}, has_counts
-  for at = 3, #ARGV, 8 do
+  local handles, names, count, is_any_counted = {}, {}, (#ARGV - 2) / 8, has_counts
+  if count == 0 then return {} end
+  for entry = 1, count do
+    local at = 8 * entry - 5
+    local handle, id = ARGV[at + 1], ARGV[at + 4] ~= '' and ARGV[at + 4]
     is_any_counted = is_any_counted or ARGV[at + 6] ~= ''
-    local id = ARGV[at + 4] ~= '' and ARGV[at + 4]
-    names[#names + 1] = is_any_counted and reserved_name(ARGV[at + 1], id, ARGV[at + 5]) or ''
+    handles[entry] = handle
+    names[entry] = is_any_counted and reserved_name(handle, id, ARGV[at + 5]) or ''
   end
   preload(names)
 
-  for entry, name in ipairs(names) do
+  local scores, removed = call('ZMSCORE', layout.deadlines, unpack(handles)), {}
+  for entry = 1, count do
     local at = 8 * entry - 5
+    if scores[entry] and (ARGV[at + 4] ~= '' or not is_superseded(names[entry], ARGV[at + 7])) then
+      removed[#removed + 1] = handles[entry]
+    else
+      scores[entry] = false
+    end
+  end
+  -- Extended ones too, since a full server refuses a script that starts by adding.
+  apply('ZREM', layout.deadlines, removed)
+
+  local results, unhandled, is_over, extended = {}, {}, {}, {}
+  for entry = 1, count do
+    local at, name = 8 * entry - 5, names[entry]
     local action, handle, number, value, id, attempts, counts, own = unpack(ARGV, at, at + 7)
-    local is_held = call('ZSCORE', layout.deadlines, handle)
-    local result = is_held and (id ~= '' or not is_superseded(name, own)) and 0 or -1
-    number = tonumber(number)
-    if result == 0 and action == 'extend' then
-      local deadline = now + 1 + number
-      -- A full server refuses a script that starts by adding.
-      call('ZREM', layout.deadlines, handle)
-      call('ZADD', layout.deadlines, deadline, handle)
-      result = deadline * 1000 - now_ms
+    if not scores[entry] or is_over[handle] then
+      results[entry] = -1
+    elseif action == 'extend' then
+      extended[handle] = now + 1 + number
+      results[entry] = extended[handle] * 1000 - now_ms
       if counts ~= '' then
         take_own_counts(name, own)
-        put_counts(name, counts, number)
+        put_counts(name, counts, tonumber(number))
       end
-    elseif result == 0 then
-      layout.remove(handle)
+    else
+      results[entry], is_over[handle], extended[handle] = 0, true, nil
+      layout.after_removing(handle)
       take_own_counts(name, own)
       if counts ~= '' then
         attempts = attempts + (action == 'retry' and 1 or 0)
-        put_counts(waiting_name(layout.body_of(value), id ~= '' and id, attempts), counts, number)
+        name = waiting_name(layout.body_of(value), id ~= '' and id, attempts)
+        put_counts(name, counts, tonumber(number))
       end
-      if action == 'retry' or action == 'delay' then layout.retry(value, number) end
+      if action == 'retry' or action == 'delay' then layout.retry(value, tonumber(number)) end
       if action == 'return' then unhandled[#unhandled + 1] = value end
-      if action == 'move' then layout.publish(number, value, 0) end
+      if action == 'move' then layout.publish(tonumber(number), value, 0) end
     end
-    results[entry] = result
   end
+  for handle, deadline in pairs(extended) do call('ZADD', layout.deadlines, deadline, handle) end
   for index = #unhandled, 1, -1 do layout.put_first(unhandled[index]) end
   save_counts()
   return results
