@@ -1,6 +1,7 @@
 //! Redis and Valkey, over the wire.
 
 mod config;
+mod crashes;
 mod redis_cluster;
 mod redis_sentinel;
 mod redis_server;

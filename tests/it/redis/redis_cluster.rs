@@ -28,6 +28,11 @@ async fn the_native_layout_conforms() {
 }
 
 #[tokio::test]
+async fn only_real_failures_are_attempts() {
+    super::crashes::attempts_are_true(cluster).await;
+}
+
+#[tokio::test]
 async fn any_name_keeps_its_keys_in_one_slot() {
     let client = ClusterClient::builder([node(3)]).password("cluster-secret").build().unwrap();
     let builder = Cloud::builder().provider(RedisProvider::new().client(client));

@@ -47,6 +47,11 @@ async fn a_silent_sentinel_does_not_hold_back_the_answer_of_the_others() {
 }
 
 #[tokio::test]
+async fn only_real_failures_are_attempts() {
+    super::crashes::attempts_are_true(|| watched(&url(testbed::port("redis_sentinel") + 3))).await;
+}
+
+#[tokio::test]
 async fn mistakes_are_explained() {
     let port = testbed::port("redis_sentinel");
     let right = || watched(&url(port + 3));

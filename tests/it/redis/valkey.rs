@@ -14,3 +14,8 @@ async fn the_babelqueue_layouts_conform() {
     let with = |layout| at(&url_of("valkey")).set("cloud.redis.layout", layout);
     tokio::join!(conforms(with("laravel"), LARAVEL_LACKS), conforms(with("list"), LIST_LACKS));
 }
+
+#[tokio::test]
+async fn only_real_failures_are_attempts() {
+    super::crashes::attempts_are_true(|| at(&url_of("valkey"))).await;
+}

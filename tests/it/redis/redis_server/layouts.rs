@@ -13,7 +13,7 @@ use cloudbridge::prelude::*;
 use cloudbridge::redis::RedisProvider;
 
 use super::{builder, with_layout};
-use crate::redis::{Peer, Raw, bodies};
+use crate::redis::{EXTEND, Peer, Raw, bodies};
 use crate::support::{Log, assert_says, counts, drain, listen, numbers, secs, send};
 use crate::testbed::{quick, soon, unique};
 
@@ -225,8 +225,11 @@ async fn whatever_keeps_killing_its_consumer_is_dead_lettered() {
             let raw = Raw::create(&cloud, &name, None).await;
             send(&cloud, &name, [body.as_str()]).await;
             for number in 1..=3 {
-                let stored = raw.take(1).await.remove(0).stored;
-                assert_eq!(stored.deliveries.unwrap_or(1), number, "{layout}: {body}");
+                let one = raw.take_one().await;
+                // As a listener marks the third run, which is alone.
+                raw.store(&one, EXTEND, (0, u32::from(number == 3))).await;
+                let stored = one.stored;
+                assert_eq!(stored.deliveries, Some(number), "{layout}: {body}");
                 assert!(!plain.contains(body) || stored.message.body() == body);
                 crash();
             }

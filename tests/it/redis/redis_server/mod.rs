@@ -89,3 +89,8 @@ async fn the_babelqueue_layouts_conform() {
     let with = |layout| builder().set("cloud.redis.layout", layout);
     tokio::join!(conforms(with("laravel"), LARAVEL_LACKS), conforms(with("list"), LIST_LACKS));
 }
+
+#[tokio::test]
+async fn only_real_failures_are_attempts() {
+    super::crashes::attempts_are_true(builder).await;
+}
