@@ -152,7 +152,11 @@ async fn a_lost_acknowledgement_runs_nothing_again() {
 }
 
 #[derive(Clone, Default)]
-struct Outage(Arc<AtomicBool>);
+struct Outage {
+    is_down: Arc<AtomicBool>,
+    /// Writes are stored, and reported as failed.
+    loses_answers: Arc<AtomicBool>,
+}
 
 struct Shaky(Arc<dyn KvDriver>, Outage);
 
@@ -164,7 +168,7 @@ impl Faults for Outage {
 
 impl Shaky {
     fn real(&self) -> Result<&dyn KvDriver> {
-        if self.1.0.load(Ordering::Relaxed) { Err(unavailable()) } else { Ok(&*self.0) }
+        if self.1.is_down.load(Ordering::Relaxed) { Err(unavailable()) } else { Ok(&*self.0) }
     }
 }
 
@@ -181,7 +185,8 @@ impl KvDriver for Shaky {
         ttl: Option<Duration>,
         on: Condition,
     ) -> Result<Version> {
-        self.real()?.put(key, it, ttl, on).await
+        let version = self.real()?.put(key, it, ttl, on).await?;
+        if self.1.loses_answers.load(Ordering::Relaxed) { Err(unavailable()) } else { Ok(version) }
     }
 
     async fn delete(&self, key: &str, version: Option<Version>) -> Result<()> {
@@ -209,17 +214,53 @@ async fn an_outage_of_the_store_stops_the_handler_shows_in_health_and_costs_no_m
     let running = listen(&cloud, "q", once().max_attempts(1), handler).await;
     send(&cloud, "q", ["A1"]).await;
     log.reaches(1).await;
-    outage.0.store(true, Ordering::Relaxed);
+    outage.is_down.store(true, Ordering::Relaxed);
     sleep(secs(300)).await;
     assert_says(running.health()[0].problems.concat(), &["cannot check for duplicates"]);
     let refused = cloud.listeners().listen("other", once(), async || {}).start().await;
     assert_eq!(refused.unwrap_err().kind(), ErrorKind::Unavailable);
 
-    outage.0.store(false, Ordering::Relaxed);
+    outage.is_down.store(false, Ordering::Relaxed);
     finish(&running).await;
     assert_eq!(log.entries(), ["start", "stop", "start"]);
     assert!(log.times()[1] < 30, "it ran on after its claim: {:?}", log.times());
     assert_eq!(counts(&cloud, "q").await, [0; 4]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_renewal_whose_answer_is_lost_neither_stops_the_handler_nor_delays_its_retry() {
+    // The handler ends long after the lost answers, or among them.
+    for takes in [100, 12] {
+        let (outage, log) = (Outage::default(), Log::<&str>::new());
+        let (cloud, seen) = (faulty(outage.clone()).await, log.clone());
+        let handler = move || {
+            let is_first = seen.push("start") == 1;
+            async move {
+                sleep(secs(takes)).await;
+                if is_first { Err("it broke") } else { Ok(()) }
+            }
+        };
+        let running = listen(&cloud, "q", once(), handler).await;
+        send(&cloud, "q", ["A1"]).await;
+        log.reaches(1).await;
+        outage.loses_answers.store(true, Ordering::Relaxed);
+        sleep(secs(13)).await;
+        outage.loses_answers.store(false, Ordering::Relaxed);
+        finish(&running).await;
+        assert_eq!(log.times(), [0, takes + 2]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_claim_that_another_instance_has_written_is_not_taken_for_ours() {
+    let (cloud, log) = (memory().await, Log::new());
+    let _running = listen(&cloud, "q", once(), log.taking(secs(3600))).await;
+    send(&cloud, "q", ["A1"]).await;
+    log.reaches(1).await;
+    let theirs = PutOptions::new().ttl(secs(100));
+    cloud.kv().put_with("cloudbridge/idempotency/q/A", "v1:claimed", theirs).await.unwrap();
+    log.reaches(2).await;
+    assert_eq!(log.times(), [0, 100]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -7,9 +7,11 @@ mod groups;
 mod locks;
 mod loss;
 mod pacing;
+mod shutdown;
 mod simulation;
 mod starts;
 mod store;
+mod suspects;
 
 use cloudbridge::listener::{Handler, ListenerHandle};
 use cloudbridge::prelude::*;

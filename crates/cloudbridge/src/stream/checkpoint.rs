@@ -87,6 +87,11 @@ impl Checkpoint {
         }
     }
 
+    /// A record that is done needs no mark.
+    pub(crate) fn set_suspect(&mut self, suspect: Option<Suspect>) {
+        self.metadata.suspect = suspect.filter(|it| Some(&it.position) > self.position());
+    }
+
     /// The fencing token of the shard's latest owner.
     pub fn token(&self) -> u64 {
         self.token

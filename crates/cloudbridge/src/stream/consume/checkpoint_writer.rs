@@ -26,6 +26,8 @@ struct Writes {
     version: Version,
     /// The furthest that we have tried to save. A save that failed may have been stored anyway.
     furthest: Option<Position>,
+    /// The last save got no answer, so the store may differ from `saved`.
+    is_in_doubt: bool,
 }
 
 impl CheckpointWriter {
@@ -35,7 +37,7 @@ impl CheckpointWriter {
         validity: Validity,
         (saved, version): (Checkpoint, Version),
     ) -> Self {
-        let writes = Writes { version, furthest: None }.into();
+        let writes = Writes { version, furthest: None, is_in_doubt: false }.into();
         let (checkpointers, saved) = (watch::Sender::new(0), Mutex::new(saved));
         Self { shard: shard.into(), validity, checkpointers, group, saved, writes }
     }
@@ -63,8 +65,9 @@ impl CheckpointWriter {
         self.write(position, |next| next.end = end.or(next.end.take())).await
     }
 
-    pub(super) async fn save_metadata(&self, change: impl FnOnce(&mut Metadata)) -> Result<()> {
-        self.write(None, |next| change(&mut next.metadata)).await
+    /// Stores a change that does not move the position.
+    pub(super) async fn update(&self, change: impl FnOnce(&mut Checkpoint)) -> Result<()> {
+        self.write(None, change).await
     }
 
     async fn write(
@@ -78,13 +81,15 @@ impl CheckpointWriter {
         let mut next = saved.clone();
         writes.furthest.iter().for_each(|done| next.advance(done));
         change(&mut next);
-        if next == saved {
+        if next == saved && !writes.is_in_doubt {
             return Ok(());
         }
+        writes.is_in_doubt = true;
         while self.validity.holds() {
             let expected = Some(writes.version.clone());
             if let Some(version) = self.group.save(&self.shard, &next, expected).await? {
                 (writes.version, *lock(&self.saved)) = (version, next);
+                writes.is_in_doubt = false;
                 self.checkpointers.send_modify(|_| {});
                 return Ok(());
             }

@@ -12,9 +12,10 @@ use super::reader::Budget;
 use super::spec::{ConsumerConfig, ConsumerSpec};
 use super::state::{LOSS, SharedState};
 use super::{coordinator, drain};
-use crate::handler::Retries;
 use crate::handler::running::Running;
-use crate::handler::{Chain, Context, DeadLetterPublisher, Health, Order, Runner};
+use crate::handler::{
+    Chain, Context, DeadLetterPublisher, Exhaustion, Health, Order, Retries, Runner,
+};
 use crate::queue::consume::plan::refuse;
 use crate::store::lock::owner_name;
 use crate::stream::{ConsumerGroup, Open, StartPosition};
@@ -60,10 +61,14 @@ impl Consumer {
         };
         let start = resolve_start(&config, &group, &stream, &shards).await;
         config.start = start.map_err(endpoint.failed_to("listen to"))?;
+        let mut retries = Retries::new(&settings, parts.retry_policy);
+        if dead_letters.is_none() {
+            retries.exhaustion = Exhaustion::Hold;
+        }
         let (lifecycle, owner) = Lifecycle::new();
         let consumer = Arc::new(Self {
             name: owner_name(),
-            retries: Retries::new(&settings, parts.retry_policy),
+            retries,
             slots: Semaphore::new(config.concurrency as usize),
             workers: handler.needs.blocks.then(|| context.cloud.workers()),
             budget: Budget::new(

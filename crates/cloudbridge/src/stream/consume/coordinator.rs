@@ -25,6 +25,8 @@ pub(super) async fn run(consumer: Arc<Consumer>, mut lifecycle: LifecycleOwner) 
             () = consumer.lifecycle.stopping() => wait_for_handovers(&consumer, sessions).await,
         }
     };
+    // Owners that were too late have been dropped, and could not remove their shards.
+    consumer.state.lock().shards.clear();
     tracing::info!(listener, stream, "stopped");
     let outcome = outcome.and(consumer.state.lock().unsaved.take().map_or(Ok(()), Err));
     let outcome =

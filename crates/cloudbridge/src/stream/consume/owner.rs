@@ -11,12 +11,21 @@ use super::checkpoint_writer::CheckpointWriter;
 use super::processor::ShardProcessor;
 use super::state::ShardState;
 use crate::store::lock::{HeldLock, Lock};
-use crate::stream::{Checkpoint, Position, Sequence, Shard, StartPosition};
+use crate::stream::{Checkpoint, Position, Sequence, Shard, StartPosition, Suspect};
 use crate::telemetry::Count;
 use crate::{CancellationToken, Error, ErrorKind, Result, support};
 
 /// A handover takes fewer tries for the lease than this.
 const ORDINARY_REFUSALS: u32 = 4;
+
+/// What this instance remembers from one of its turns with a shard to the next.
+struct Contender {
+    lock: Lock,
+    /// Ours, of which the checkpoint may have one. If it has, its last owner has not died.
+    tokens: Vec<u64>,
+    /// The checkpoint's mark, as the last other owner left it.
+    suspect: Option<Suspect>,
+}
 
 /// Runs until the shard is finished, which gives its end, or until `handover` is cancelled.
 pub(super) async fn run(
@@ -26,11 +35,12 @@ pub(super) async fn run(
 ) -> Option<Sequence> {
     let Consumer { config, state, context, .. } = &**consumer;
     state.lock().shards.insert(id.to_owned(), ShardState::default());
-    let mut lock = consumer.group.lock(id).owner(&consumer.name).lease_duration(config.lease);
+    let lock = consumer.group.lock(id).owner(&consumer.name).lease_duration(config.lease);
+    let mut us = Contender { lock, tokens: Vec::new(), suspect: None };
     let (mut end, mut failures, mut refusals) = (None, 0, 0_u32);
     while end.is_none() && !handover.is_cancelled() {
-        let turn = match lock.try_acquire().await {
-            Ok(Some(held)) => own(consumer, id, (&mut lock, held), handover).await,
+        let turn = match us.lock.try_acquire().await {
+            Ok(Some(held)) => own(consumer, id, &mut us, held, handover).await,
             Ok(None) => {
                 refusals = refusals.saturating_add(1);
                 if refusals == ORDINARY_REFUSALS {
@@ -64,12 +74,13 @@ pub(super) async fn run(
 async fn own(
     consumer: &Arc<Consumer>,
     id: &str,
-    (lock, held): (&mut Lock, HeldLock),
+    us: &mut Contender,
+    held: HeldLock,
     handover: &CancellationToken,
 ) -> Result<Option<Sequence>> {
     let listener = &consumer.context.listener;
     let outcome = async {
-        let checkpoints = match claim(consumer, id, lock, &held).await? {
+        let checkpoints = match claim(consumer, id, us, &held).await? {
             Claim::Made(checkpoints) => checkpoints,
             Claim::Finished(end) => return Ok(Some(end)),
             Claim::Outranked => return Ok(None),
@@ -108,7 +119,12 @@ enum Claim {
 }
 
 /// Writes our token into the checkpoint, after which no former owner can write there.
-async fn claim(consumer: &Consumer, id: &str, lock: &mut Lock, held: &HeldLock) -> Result<Claim> {
+async fn claim(
+    consumer: &Consumer,
+    id: &str,
+    us: &mut Contender,
+    held: &HeldLock,
+) -> Result<Claim> {
     while held.is_held() {
         let (stored, version) = consumer.group.load(id).await?.unzip();
         let mut listing = consumer.shards.current();
@@ -122,11 +138,18 @@ async fn claim(consumer: &Consumer, id: &str, lock: &mut Lock, held: &HeldLock) 
         let shard = listing.get(id).ok_or_else(gone)?;
 
         let token = held.token();
+        us.tokens.retain(|ours| stored.as_ref().is_some_and(|stored| stored.token == *ours));
+        let was_ours = !us.tokens.is_empty();
         let checkpoint = match stored {
             Some(stored) if stored.finishes(shard) => stored,
             Some(stored) if stored.token >= token => {
-                lock.exceed(stored.token);
+                us.lock.exceed(stored.token);
                 break;
+            }
+            // We lost the lease, as in an outage of the store, and could not remove a mark of ours.
+            Some(mut stored @ Checkpoint { end: None, .. }) if was_ours => {
+                stored.set_suspect(us.suspect.clone());
+                Checkpoint { token, ..stored }
             }
             Some(mut stored @ Checkpoint { end: None, .. }) => {
                 stored.metadata.crashes =
@@ -137,6 +160,8 @@ async fn claim(consumer: &Consumer, id: &str, lock: &mut Lock, held: &HeldLock) 
             Some(_) => Checkpoint::new(token, StartPosition::Earliest),
             None => Checkpoint { token, ..first_checkpoint(consumer, shard).await? },
         };
+        us.tokens.push(token);
+        us.suspect.clone_from(&checkpoint.metadata.suspect);
         let saved = match checkpoint.token == token {
             true => consumer.group.save(id, &checkpoint, version).await?,
             false => version,

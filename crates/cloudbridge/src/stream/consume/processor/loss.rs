@@ -7,7 +7,7 @@ use cloudbridge_core::stream::{Read, Records};
 use tokio::time::Instant;
 
 use super::ShardProcessor;
-use crate::stream::StartPosition;
+use crate::stream::{Checkpoint, StartPosition};
 
 /// Between two looks behind a stopped shard.
 const LOOK_AGAIN: Duration = Duration::from_secs(10);
@@ -37,7 +37,7 @@ impl ShardProcessor<'_> {
         if page.has_gap || first.is_some() || proves {
             let now = Some(clock::epoch_millis(now));
             let save = || {
-                checkpoints.save_metadata(|metadata| {
+                checkpoints.update(|Checkpoint { metadata, .. }| {
                     metadata.first = first.clone().or(metadata.first.take());
                     metadata.lost_at = if page.has_gap { now } else { metadata.lost_at };
                     metadata.caught_up_at = if proves { now } else { metadata.caught_up_at };

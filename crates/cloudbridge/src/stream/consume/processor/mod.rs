@@ -1,6 +1,7 @@
 //! Works through one shard while its lease is held: pages are read, handled and checkpointed, in
 //! that order.
 
+mod failures;
 mod handle;
 mod loss;
 mod suspect;
@@ -22,7 +23,7 @@ use super::{Consumer, RecordReceipt};
 use crate::handler::{Held, Totals};
 use crate::layers::babel::binding;
 use crate::store::lock::HeldLock;
-use crate::stream::{CheckpointMode, Position, RecordId, Sequence};
+use crate::stream::{CheckpointMode, Position, RecordId, Sequence, Suspect};
 use crate::telemetry::Count;
 use crate::wire::Parcel;
 use crate::{CancellationToken, Error, ErrorKind, Message, Result, support};
@@ -43,14 +44,17 @@ pub(super) struct ShardProcessor<'a> {
     pending: VecDeque<Pending>,
     slot: Option<Slot<'a>>,
     /// The most records that a batch handler gets next.
-    window: usize,
+    batch_size: usize,
     done: Option<Position>,
     next_periodic: Instant,
     /// When a stopped shard may next check for a loss.
     next_look: Instant,
-    /// For a record that kills the process: to the end of a page, and until the checkpoint has moved.
+    /// The mark that an earlier owner has left, until its record is done.
+    suspect: Option<Suspect>,
+    /// Whether each record runs alone, to find one that kills the process. That lasts to the end of
+    /// a page after which the checkpoint has moved.
     is_searching: bool,
-    /// Of running records alone.
+    /// Whether the log has said that records run alone.
     has_warned: bool,
 }
 
@@ -69,13 +73,14 @@ impl<'a> ShardProcessor<'a> {
         Self {
             consumer,
             reader: Reader::new(consumer, checkpoints.read()),
+            suspect: checkpoints.metadata(|it| it.suspect.clone()),
             is_searching: checkpoints.metadata(|it| it.crashes >= suspect::CRASHES_TO_SUSPECT),
             checkpoints,
             leave: handover.child_token(),
             stop: consumer.overdue.child_token(),
             pending: VecDeque::new(),
             slot: None,
-            window: consumer.config.records_limit,
+            batch_size: consumer.config.records_limit,
             done: None,
             next_look: Instant::now(),
             has_warned: false,
@@ -122,6 +127,9 @@ impl<'a> ShardProcessor<'a> {
             let caught_up_at = page.records.is_caught_up.then_some(page.asked_at);
             let ends_shard = page.records.next.is_none();
             self.account_for(&page.records).await?;
+            if page.records.is_caught_up && page.records.items.is_empty() {
+                self.forget_idle_crashes().await?;
+            }
             self.admit(page);
             self.handle_pending().await?;
             self.slot = None;
