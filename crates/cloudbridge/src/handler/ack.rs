@@ -1,6 +1,5 @@
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::delivery::Attempt;
@@ -34,7 +33,7 @@ pub struct Ack(Arc<Attempt>);
 
 impl Ack {
     pub(super) fn new(attempt: Arc<Attempt>) -> Self {
-        attempt.handles.fetch_add(1, Ordering::Relaxed);
+        attempt.add_handle();
         Self(attempt)
     }
 

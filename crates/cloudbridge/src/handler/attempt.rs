@@ -1,13 +1,15 @@
 //! Runs the handler once, and sees that each of its deliveries gets a verdict.
 
+use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use cloudbridge_core::clock;
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, sleep_until};
-use tracing::{Instrument, Span};
+use tracing::Span;
 
 use super::chain::Chain;
 use super::gather::{self, Order};
@@ -50,23 +52,29 @@ impl Runner {
         let (span, began) = (probe.process_span(deliveries, self.batch.is_some()), probe.now());
         let deadline = self.timeout.map(clock::after);
 
-        let handler = async {
-            match self.batch {
-                None => Results::Same(self.chain.run_single(first).await),
-                Some(order) => {
-                    Results::Each(Box::pin(gather::run(&self.chain, deliveries, order)).await)
+        let results = {
+            let mut handler = pin!(async {
+                match self.batch {
+                    None => Results::Same(self.chain.run_single(first).await),
+                    Some(order) => {
+                        Results::Each(Box::pin(gather::run(&self.chain, deliveries, order)).await)
+                    }
                 }
-            }
-        };
-        let overdue = async {
-            let why = call.interrupt(self.interruption(stop, deadline).await);
-            Box::pin(sleep(self.chain.grace(first))).await;
-            Results::Same(Err(why.clone()))
-        };
-        let results = tokio::select! {
-            biased;
-            results = handler.instrument(span.clone()) => results,
-            results = overdue => results,
+            });
+            let mut overdue = pin!(async {
+                let why = call.interrupt(self.interruption(stop, deadline).await);
+                Box::pin(sleep(self.chain.grace(first))).await;
+                Results::Same(Err(why.clone()))
+            });
+            // By hand, since `select!` and `instrument` cost a tenth of a quick message's time.
+            poll_fn(|context| {
+                let _entered = (!span.is_disabled()).then(|| span.enter());
+                match handler.as_mut().poll(context) {
+                    Poll::Pending => overdue.as_mut().poll(context),
+                    results => results,
+                }
+            })
+            .await
         };
         call.threads_ended().await;
         let took = began.map(|began| began.elapsed());

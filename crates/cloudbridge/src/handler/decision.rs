@@ -83,6 +83,12 @@ impl Retries {
         Decision { step, has_failed: matches!(verdict, Verdict::Failure(_)) }
     }
 
+    /// Whether `verdict` leads to [`Step::Ack`], without asking the policy.
+    pub(crate) fn acknowledges(&self, verdict: &Verdict) -> bool {
+        let is_always = self.exhaustion == Exhaustion::Acknowledge;
+        matches!(verdict, Verdict::Success) || is_always && matches!(verdict, Verdict::Failure(_))
+    }
+
     fn after_failure(&self, attempt: u32, failure: &Failure) -> Step {
         let may_retry = attempt < self.max_attempts
             && self.exhaustion != Exhaustion::Acknowledge

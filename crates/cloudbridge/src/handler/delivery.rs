@@ -1,7 +1,7 @@
 use std::any::{Any, TypeId};
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task;
 use std::time::SystemTime;
@@ -16,7 +16,7 @@ use crate::support::lock;
 use crate::telemetry::Probe;
 use crate::{CancellationToken, Cloud, Message};
 
-pub(crate) type States = HashMap<TypeId, Arc<dyn Any + Send + Sync>>;
+pub(crate) type States = BTreeMap<TypeId, Arc<dyn Any + Send + Sync>>;
 
 /// What all deliveries from one queue to one listener share.
 pub(crate) struct Context {
@@ -45,9 +45,9 @@ pub(crate) struct Call {
 }
 
 impl Call {
-    pub(crate) fn new(context: Arc<Context>) -> Arc<Self> {
+    pub(crate) fn new(context: Arc<Context>) -> Self {
         let (token, has_news, task, interruption, threads, secrets) = Default::default();
-        Arc::new(Self { context, token, has_news, task, interruption, threads, secrets })
+        Self { context, token, has_news, task, interruption, threads, secrets }
     }
 
     /// Whether a verdict was given since the last look. If not, the next one wakes this task.
@@ -102,14 +102,19 @@ impl Call {
 
 pub(super) struct Attempt {
     pub(super) held: Arc<Held>,
-    pub(super) verdict: SetOnce<Verdict>,
-    is_verdict_taken: AtomicBool,
-    /// How many [`Ack`]s there are, and one more until the handler has returned. So an `Ack` that a
-    /// failing handler drops does not hide the handler's error.
-    pub(super) handles: AtomicUsize,
-    claim: OnceLock<ClaimHandle>,
+    outcome: Outcome,
     call: Arc<Call>,
     number: u32,
+}
+
+#[derive(Default)]
+struct Outcome {
+    verdict: SetOnce<Verdict>,
+    is_verdict_taken: AtomicBool,
+    /// [`Ack`]s that were made, less those dropped and less one once the handler has returned. So
+    /// an `Ack` that a failing handler drops does not hide the handler's error.
+    handles: AtomicIsize,
+    claim: OnceLock<ClaimHandle>,
 }
 
 impl Attempt {
@@ -119,10 +124,14 @@ impl Attempt {
         self.call.task.wake();
     }
 
+    pub(super) fn add_handle(&self) {
+        self.outcome.handles.fetch_add(1, Ordering::Relaxed);
+    }
+
     /// Returns the verdict on an attempt that nothing can settle any more.
     pub(super) fn drop_handle(&self) -> Option<Verdict> {
-        let is_abandoned =
-            self.handles.fetch_sub(1, Ordering::AcqRel) == 1 && !self.verdict.initialized();
+        let is_abandoned = self.outcome.handles.fetch_sub(1, Ordering::AcqRel) == 0
+            && !self.outcome.verdict.initialized();
         let cause = "the Ack was dropped without a call of ack() or nack()";
         is_abandoned.then(|| Verdict::Failure(Failure::new(FailureKind::Unsettled, cause)))
     }
@@ -133,7 +142,7 @@ impl Attempt {
             other => other,
         };
         // An error only means that another verdict came first.
-        self.verdict.set(verdict).ok();
+        self.outcome.verdict.set(verdict).ok();
     }
 }
 
@@ -150,10 +159,29 @@ pub struct Delivery {
 
 impl Delivery {
     pub(crate) fn new(held: Arc<Held>, number: u32, call: Arc<Call>) -> Self {
-        let ((verdict, is_verdict_taken, claim), handles) =
-            (Default::default(), AtomicUsize::new(1));
-        let attempt = Attempt { held, verdict, is_verdict_taken, handles, claim, call, number };
+        let attempt = Attempt { held, outcome: Outcome::default(), call, number };
         Self { attempt: Arc::new(attempt), changed: None, envelope: None, next: None }
+    }
+
+    /// The only delivery of a new call. It takes over the allocations of `spare`, an earlier such
+    /// delivery, if nothing else still refers to them.
+    pub(crate) fn lone(
+        spare: Option<Self>,
+        held: &Arc<Held>,
+        number: u32,
+        context: &Arc<Context>,
+    ) -> Self {
+        let call = Call::new(context.clone());
+        if let Some(mut delivery) = spare
+            && let Some(attempt) = Arc::get_mut(&mut delivery.attempt)
+            && let Some(spare_call) = Arc::get_mut(&mut attempt.call)
+        {
+            *spare_call = call;
+            (attempt.held, attempt.outcome, attempt.number) =
+                (held.clone(), Outcome::default(), number);
+            return delivery;
+        }
+        Self::new(held.clone(), number, Arc::new(call))
     }
 
     /// The message.
@@ -220,7 +248,7 @@ impl Delivery {
 
     /// Set if this attempt has claimed an idempotency key.
     pub(crate) fn claim(&self) -> &OnceLock<ClaimHandle> {
-        &self.attempt.claim
+        &self.attempt.outcome.claim
     }
 
     pub(crate) fn call(&self) -> &Call {
@@ -241,12 +269,12 @@ impl Delivery {
 
     /// The verdict, if there is one that this has not returned before.
     pub(crate) fn take_verdict(&self) -> Option<&Verdict> {
-        let Attempt { verdict, is_verdict_taken, .. } = &*self.attempt;
+        let Outcome { verdict, is_verdict_taken, .. } = &self.attempt.outcome;
         verdict.get().filter(|_| !is_verdict_taken.swap(true, Ordering::Relaxed))
     }
 
     pub(crate) fn verdict(&self) -> &SetOnce<Verdict> {
-        &self.attempt.verdict
+        &self.attempt.outcome.verdict
     }
 }
 

@@ -30,7 +30,7 @@ use futures_util::future::BoxFuture;
 pub use self::ack::Ack;
 pub(crate) use self::ack::Verdict;
 pub(crate) use self::arguments::{Arguments, CallOne, Decoded, Erased, Shape};
-pub(crate) use self::attempt::Runner;
+pub(crate) use self::attempt::{Runner, Undecided};
 pub use self::batch::{Batch, BatchAck, BatchArgument};
 pub(crate) use self::chain::Chain;
 pub use self::chain::{Interceptor, Next};

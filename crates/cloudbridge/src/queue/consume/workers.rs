@@ -73,34 +73,37 @@ impl Workers {
     }
 
     async fn work(self: Arc<Self>) {
-        let mut now = Instant::now();
-        let mut slice_ends = now + TIME_SLICE;
+        let (mut now, mut spare) = (Instant::now(), None);
+        let mut slice_began = now;
         loop {
             // A job must not leave the queue, where it can be recalled, before it can start.
             let thread = match &self.threads {
                 Some(threads) => threads.acquire().await.ok(),
                 None => None,
             };
-            let job = lock(&self.state).ready.pop_front();
-            let Some(job) = job else {
-                drop(thread);
+            let mut job = lock(&self.state).ready.pop_front();
+            let Some(job) = &mut job else {
+                drop((thread, spare.take()));
                 if !self.sleep().await {
                     return;
                 }
                 now = Instant::now();
+                slice_began = now;
                 continue;
             };
-            let began = if thread.is_some() { Instant::now() } else { now };
-            let woke_pump;
-            (now, woke_pump) = job.run(began).await;
+            let finished =
+                job.run(if thread.is_some() { Instant::now() } else { now }, &mut spare).await;
             drop(thread);
+            now = finished.at;
             // A task that has been woken waits for this thread, which the next handler may block.
-            if woke_pump || now >= slice_ends {
+            if finished.woke_pump || !finished.has_waited && now >= slice_began + TIME_SLICE {
                 step_aside().await;
                 now = Instant::now();
-                slice_ends = now + TIME_SLICE;
+                slice_began = now;
             }
-            tokio::task::coop::consume_budget().await;
+            if !finished.has_waited {
+                tokio::task::coop::consume_budget().await;
+            }
         }
     }
 

@@ -91,9 +91,9 @@ impl Core {
         self.entries.set_state(key, State::Dispatched);
         self.entries.in_jobs += 1;
         let entry = self.entries.get_mut(key)?;
-        (entry.flags.is_in_job, entry.flags.must_rerun) = (true, false);
+        entry.flags.is_in_job = true;
         let attempt = entry.attempts.failures.saturating_add(1);
-        Some(Member { key, held: entry.held.clone(), attempt })
+        Some(Member { key, held: entry.held.clone(), lane: entry.lane, attempt })
     }
 
     fn run(&mut self, members: OneOrMany<Member>) {

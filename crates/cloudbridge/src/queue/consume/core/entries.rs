@@ -7,7 +7,7 @@ use slab::Slab;
 use tokio::time::Instant;
 
 use super::leases::Lease;
-use crate::handler::{Failure, Held, Step};
+use crate::handler::{Failure, Held};
 
 /// Names one delivery for good, and sorts in the order of arrival.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -26,8 +26,6 @@ pub(super) enum State {
     Dispatched,
     /// Its handler has returned, and the application still has its `Ack`.
     AwaitingAck,
-    /// It has its verdict, but an earlier member of its group in the same batch has none yet.
-    Decided(Box<Step>),
     /// It waits in the process, with no slot.
     Waiting { until: Instant, then: AfterWait },
     /// Its dead letter is being sent.
@@ -81,7 +79,7 @@ impl State {
             Self::Behind => Stage::Behind,
             Self::Ready => Stage::Ready,
             Self::Dispatched => Stage::Dispatched,
-            Self::AwaitingAck | Self::Decided(_) | Self::Waiting { .. } => Stage::Waiting,
+            Self::AwaitingAck | Self::Waiting { .. } => Stage::Waiting,
             Self::DeadLettering(_) => Stage::DeadLettering,
             Self::Copying { .. }
             | Self::Batching { is_awaited: true }
@@ -150,8 +148,6 @@ pub(super) struct Flags {
     pub(super) is_delayed: bool,
     /// It came behind another of its group, which may be why it was delivered so often.
     pub(super) came_behind: bool,
-    /// An earlier member of its batch and group has failed, so it runs again whatever its verdict.
-    pub(super) must_rerun: bool,
     /// An earlier message of its group has gone back to the broker, so it must follow.
     pub(super) must_return: bool,
     /// Tries of its dead letter that have failed.
@@ -166,8 +162,7 @@ impl Entry {
 
     /// Nothing is being done with it.
     pub(super) fn is_idle(&self) -> bool {
-        use State::{Behind, Decided, Ready, Waiting};
-        matches!(self.state, Behind | Ready | Decided(_) | Waiting { .. })
+        matches!(self.state, State::Behind | State::Ready | State::Waiting { .. })
     }
 }
 

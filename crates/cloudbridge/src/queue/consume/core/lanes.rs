@@ -65,9 +65,6 @@ impl Core {
         // First touched, first served, so that groups take turns.
         while !self.lanes.touched.is_empty() {
             for id in std::mem::take(&mut self.lanes.touched) {
-                if self.plan.intake.batch.is_some() {
-                    self.conclude_in_order(id);
-                }
                 self.advance_lane(id);
             }
         }
@@ -98,39 +95,6 @@ impl Core {
         *blocked += lane.blocked;
         if first.is_none() {
             by_group.remove(&lanes.remove(id).group);
-        }
-    }
-
-    /// Acts on the verdicts of a batch's members in their group's order. Once one has not
-    /// finished, those after it run again, so that the group's last word is in order.
-    fn conclude_in_order(&mut self, id: usize) {
-        let (mut index, mut is_stalled) = (0, false);
-        while let Some(&key) = self.lanes.lanes[id].members.get(index) {
-            index += 1;
-            let Some(entry) = self.entries.get_mut(key) else { continue };
-            match entry.state {
-                State::Decided(_) if is_stalled => self.enter(key, State::Behind),
-                State::Decided(_) => {
-                    if let Some(State::Decided(step)) =
-                        self.entries.set_state(key, State::Dispatched)
-                    {
-                        self.take_step(key, *step);
-                    }
-                    let state = self.entries.get(key).map(|entry| &entry.state);
-                    is_stalled = matches!(state, Some(State::Behind | State::Ready));
-                    // Its new state decides for the rest.
-                    index -= usize::from(!is_stalled);
-                }
-                State::Dispatched | State::AwaitingAck if is_stalled => {
-                    entry.flags.must_rerun = true
-                }
-                State::Waiting { .. } => is_stalled = true,
-                State::Batching { .. }
-                | State::Settling { .. }
-                | State::Releasing { .. }
-                | State::Done => {}
-                _ => break,
-            }
         }
     }
 

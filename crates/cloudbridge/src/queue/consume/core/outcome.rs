@@ -15,7 +15,7 @@ impl Core {
     pub(super) fn decided(&mut self, key: Key, Decision { step, has_failed }: Decision) {
         let is_open = |it: &&mut Entry| matches!(it.state, State::Dispatched | State::AwaitingAck);
         let Some(entry) = self.entries.get_mut(key).filter(is_open) else { return };
-        let (must_rerun, is_in_lane) = (entry.flags.must_rerun, entry.lane.is_some());
+        let must_return = entry.flags.must_return;
         if has_failed {
             self.totals.failed_attempts += 1;
             entry.attempts.failures = entry.attempts.failures.saturating_add(1);
@@ -25,21 +25,9 @@ impl Core {
         }
         self.set_stuck(key, None);
 
-        let must_return = self.entries.get(key).is_some_and(|entry| entry.flags.must_return);
-        if must_return {
-            self.give_back(key, self.now, false);
-        } else if must_rerun {
-            self.make_ready(key);
-        } else if is_in_lane && self.plan.intake.batch.is_some() {
-            self.enter(key, State::Decided(Box::new(step)));
-        } else {
-            self.take_step(key, step);
-        }
-    }
-
-    pub(super) fn take_step(&mut self, key: Key, step: Step) {
         let (now, Some(entry)) = (self.now, self.entries.get(key)) else { return };
         match step {
+            _ if must_return => self.give_back(key, now, false),
             Step::Ack => self.acknowledge(key),
             _ if entry.lease.is_lost => self.enter(key, State::Done),
             Step::Rerun => self.make_ready(key),

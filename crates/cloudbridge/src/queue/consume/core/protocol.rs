@@ -140,9 +140,11 @@ pub(crate) struct Arrival {
 }
 
 /// One message of a job.
+#[derive(Clone)]
 pub(crate) struct Member {
     pub(crate) key: Key,
     pub(crate) held: Arc<Held>,
+    pub(crate) lane: Option<usize>,
     /// From 1.
     pub(crate) attempt: u32,
 }

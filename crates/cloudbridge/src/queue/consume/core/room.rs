@@ -121,8 +121,10 @@ impl Flow {
     /// `passed` counts from the listener's start.
     fn observe(&mut self, passed: u64, now: Instant) {
         let elapsed = now - self.since;
+        let lately = passed.saturating_sub(self.passed_before);
+        // A flow that rises need not wait for the end of the period.
+        self.last = self.last.max(lately as usize);
         if elapsed >= FLOW_PERIOD {
-            let lately = passed.saturating_sub(self.passed_before);
             let last = lately as f64 * FLOW_PERIOD.div_duration_f64(elapsed);
             *self = Self { since: now, passed_before: passed, last: last as usize };
         }

@@ -127,10 +127,7 @@ impl Core {
     }
 
     fn give_back_idle(&mut self) {
-        let is_unwanted = |entry: &Entry| {
-            entry.is_idle() && !matches!(entry.state, State::Decided(_)) && !self.is_kept(entry)
-        };
-        let keys = self.entries.keys_where(is_unwanted);
+        let keys = self.entries.keys_where(|entry| entry.is_idle() && !self.is_kept(entry));
         for &key in &keys {
             let Some(entry) = self.entries.get(key) else { continue };
             match entry.state {

@@ -45,7 +45,7 @@ impl ShardProcessor<'_> {
 
     /// Runs the handler on up to `count` of the first pending records.
     pub(super) async fn attempt(&mut self, count: usize) -> Vec<Delivery> {
-        let call = Call::new(self.consumer.context.clone());
+        let call = std::sync::Arc::new(Call::new(self.consumer.context.clone()));
         let deliver = |it: &Pending| {
             Delivery::new(it.held.clone(), it.failures.saturating_add(1), call.clone())
         };
