@@ -13,7 +13,8 @@ use crate::headers::UNREADABLE;
 use crate::kv::{Condition, Version};
 use crate::queue::{QueueSpec, Receipt, Stored};
 use crate::{
-    Capabilities, Cursor, Error, ErrorKind, Headers, Message, Page, Result, Support, clock,
+    AttemptStorage, Capabilities, Cursor, Error, ErrorKind, Headers, Message, Page, Result,
+    Support, clock,
 };
 
 /// The largest message or value.
@@ -53,6 +54,7 @@ pub fn capabilities(ordered: bool) -> Capabilities {
         peek: Support::Native,
         counts_deliveries: true,
         uncounted_release: true,
+        attempts: AttemptStorage::InPlace,
         picks: true,
         interruptible_receive: true,
         exact_stats: true,

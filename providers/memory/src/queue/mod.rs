@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use cloudbridge_core::queue::{Queue, QueueDriver, QueueSpec};
-use cloudbridge_core::{AttemptStorage, Capabilities, Result, async_trait, store};
+use cloudbridge_core::{Capabilities, Result, async_trait, store};
 use tokio::sync::Notify;
 
 use self::backlog::Backlog;
@@ -52,20 +52,14 @@ impl QueueDriver for MemoryQueues {
         let name = store::queue_name("memory", spec)?;
         let ordered =
             enter(&self.0).await.queues.get(name).ok_or_else(store::no_such_queue)?.ordered;
-        Ok(Arc::new(MemoryQueue::new(self.0.clone(), name, capabilities(ordered))))
+        Ok(Arc::new(MemoryQueue::new(self.0.clone(), name, store::capabilities(ordered))))
     }
 
     fn foresee(&self, spec: &QueueSpec) -> Option<Capabilities> {
-        Some(capabilities(spec.ordered))
+        Some(store::capabilities(spec.ordered))
     }
 
     fn creates_on_first_use(&self) -> bool {
         true
     }
-}
-
-fn capabilities(ordered: bool) -> Capabilities {
-    let mut capabilities = store::capabilities(ordered);
-    capabilities.attempts = AttemptStorage::InPlace;
-    capabilities
 }

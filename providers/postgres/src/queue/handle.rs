@@ -44,7 +44,7 @@ pub(super) struct PostgresQueue {
 
 impl PostgresQueue {
     pub(super) fn new(queues: PostgresQueues, name: &str, ordered: bool) -> Self {
-        Self { queues, name: name.to_owned(), capabilities: super::capabilities(ordered) }
+        Self { queues, name: name.to_owned(), capabilities: store::capabilities(ordered) }
     }
 
     async fn id(&self) -> Result<i32> {

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cloudbridge_core::queue::{Queue, QueueDriver, QueueSpec};
-use cloudbridge_core::{AttemptStorage, Capabilities, Result, async_trait, store};
+use cloudbridge_core::{Capabilities, Result, async_trait, store};
 use sqlx::Row;
 
 use self::handle::PostgresQueue;
@@ -65,7 +65,7 @@ impl QueueDriver for PostgresQueues {
     }
 
     fn foresee(&self, spec: &QueueSpec) -> Option<Capabilities> {
-        Some(capabilities(spec.ordered))
+        Some(store::capabilities(spec.ordered))
     }
 
     fn creates_on_first_use(&self) -> bool {
@@ -75,10 +75,4 @@ impl QueueDriver for PostgresQueues {
 
 fn name_of(spec: &QueueSpec) -> Result<&str> {
     store::queue_name("PostgreSQL", spec)
-}
-
-fn capabilities(ordered: bool) -> Capabilities {
-    let mut capabilities = store::capabilities(ordered);
-    capabilities.attempts = AttemptStorage::InPlace;
-    capabilities
 }

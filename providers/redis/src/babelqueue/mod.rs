@@ -11,9 +11,7 @@ use cloudbridge_core::queue::{
     Attempts, Outgoing, Queue, QueueSpec, QueueStats, Stored, SubscribeOptions, Subscription,
 };
 use cloudbridge_core::store::{self, PAGE_BYTES, PAGE_ITEMS};
-use cloudbridge_core::{
-    AttemptStorage, Bytes, Capabilities, Cursor, Page, Result, Support, async_trait, clock,
-};
+use cloudbridge_core::{Bytes, Capabilities, Cursor, Page, Result, Support, async_trait, clock};
 
 pub use self::reservation::list_receipt;
 use self::subscription::BabelSubscription;
@@ -51,7 +49,6 @@ impl Dialect {
     fn capabilities(self, retry_after: RetryAfter) -> Capabilities {
         let mut capabilities = store::capabilities(false);
         capabilities.deduplication = Support::Unsupported;
-        capabilities.attempts = AttemptStorage::InPlace;
         capabilities.counts_in_envelopes = true;
         capabilities.picks = false;
         capabilities.has_babelqueue_peers = true;

@@ -11,7 +11,7 @@ use cloudbridge_core::queue::{
 };
 use cloudbridge_core::store::{self, DEDUPLICATION_WINDOW, PAGE_BYTES, PAGE_ITEMS};
 use cloudbridge_core::{
-    AttemptStorage, Bytes, Capabilities, Cursor, Error, ErrorKind, Page, Result, async_trait, clock,
+    Bytes, Capabilities, Cursor, Error, ErrorKind, Page, Result, async_trait, clock,
 };
 
 use self::subscription::NativeSubscription;
@@ -90,7 +90,6 @@ pub(crate) fn capabilities(ordered: bool) -> Capabilities {
     let mut capabilities = store::capabilities(ordered);
     // Without groups, messages wait in runs, which have no index by id.
     capabilities.picks = ordered;
-    capabilities.attempts = AttemptStorage::InPlace;
     capabilities
 }
 

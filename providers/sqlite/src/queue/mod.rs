@@ -15,7 +15,7 @@ mod skew;
 use std::sync::Arc;
 
 use cloudbridge_core::queue::{Queue, QueueDriver, QueueSpec};
-use cloudbridge_core::{AttemptStorage, Capabilities, Result, async_trait, store};
+use cloudbridge_core::{Capabilities, Result, async_trait, store};
 
 pub(crate) use self::claim::next_offer;
 use self::handle::SqliteQueue;
@@ -47,20 +47,18 @@ impl QueueDriver for SqliteQueues {
         let name = store::queue_name("SQLite", spec)?.to_owned();
         let watch = self.database.watch(&name);
         let queue = self.database.read(move |tx| catalog::find(tx, &name)).await?;
-        Ok(Arc::new(SqliteQueue::new(self.database.clone(), watch, capabilities(queue.ordered))))
+        Ok(Arc::new(SqliteQueue::new(
+            self.database.clone(),
+            watch,
+            store::capabilities(queue.ordered),
+        )))
     }
 
     fn foresee(&self, spec: &QueueSpec) -> Option<Capabilities> {
-        Some(capabilities(spec.ordered))
+        Some(store::capabilities(spec.ordered))
     }
 
     fn creates_on_first_use(&self) -> bool {
         true
     }
-}
-
-fn capabilities(ordered: bool) -> Capabilities {
-    let mut capabilities = store::capabilities(ordered);
-    capabilities.attempts = AttemptStorage::InPlace;
-    capabilities
 }
