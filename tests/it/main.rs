@@ -39,7 +39,6 @@ mod postgres;
 mod rabbitmq;
 #[cfg(feature = "redis")]
 mod redis;
-#[cfg(any(feature = "postgres", feature = "rabbitmq", feature = "redis"))]
 mod restarts;
 #[cfg(feature = "engine")]
 mod sending;

@@ -114,7 +114,7 @@ pub(crate) async fn check(cloud: &Cloud) {
     let attempts = Log::<u32>::new();
     let seen = attempts.clone();
     drain(cloud, "leased", options(), move |it: Delivery| seen.noted(it.attempt())).await;
-    assert_eq!(attempts.entries(), [2]);
+    assert_eq!(attempts.entries(), [1], "an abandoned delivery is no failure");
 
     check_keys(cloud).await;
 }
