@@ -115,6 +115,9 @@ impl Peek {
 }
 
 async fn unwrap(look: Arc<Look>, mut stored: Stored) -> Result<Stored> {
+    // A retry's copy is shown as a handler would get it.
+    stored.attempts =
+        wire::read_attempts(&mut stored, look.queue.destination()).or(stored.attempts);
     let (QueueClient { cloud, endpoint }, id) = (&look.queue, &stored.id);
     let parcel = wire::unwrap(stored.message);
     if let Some(error) = &parcel.unreadable {

@@ -206,6 +206,9 @@ impl Transfer {
 
     /// What to send for a message, unless it stays. If a redrive refuses it, `tally` learns why.
     fn choose(&self, mut stored: Stored, tally: &mut Tally) -> Option<Chosen> {
+        // A filter and an archive see a retry's copy as a peek shows it.
+        stored.attempts =
+            wire::read_attempts(&mut stored, self.from.destination()).or(stored.attempts);
         let mut parcel = Parcel { only_for: None, ..wire::unwrap(stored.message) };
         stored.message = parcel.message;
         if self.filter.as_ref().is_some_and(|accepts| !accepts(&stored)) {
