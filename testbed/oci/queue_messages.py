@@ -40,6 +40,8 @@ class QueueMessages:
             raise Refusal(413, "RequestEntityTooLarge", "the request is over 512 KB")
         messages = [message(entry) for entry in batch(request, "messages")]
         compartment = self.admin.work.compartments[queue.details["compartmentId"]]
+        if queue.details["displayName"] in compartment.unpushable:
+            raise hidden()
         most = compartment.message_kilobytes
         if any(message.size > most << 10 for message in messages):
             raise invalid(f"a message is over {most} KB")

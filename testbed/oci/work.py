@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from wire import Json, Reply, Request, Route, hidden, ocid
@@ -21,6 +21,8 @@ class Compartment:
     listing_lags: bool = False
     # This many of the next entries in a batch fail on the server's side.
     failing_entries: int = 0
+    # The display names of queues that a policy's condition leaves out of `queue-push`.
+    unpushable: Sequence[str] = ()
 
 
 @dataclass

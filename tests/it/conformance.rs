@@ -14,17 +14,13 @@ use cloudbridge::{Bytes, Capabilities, Cloud, CloudBuilder, Result, async_trait}
 use cloudbridge_conformance::{Report, Suite};
 use tokio::time::Instant;
 
+use crate::support::attempts::skipped_beside_attempts;
 use crate::support::{Broker, faulty_builder, secs};
 
 async fn passes(cloud: CloudBuilder) -> Report {
     let report = Suite::new(cloud).run().await.unwrap();
     assert!(report.passed(), "{report}");
     report
-}
-
-/// For a driver that stores no attempts, and so skips all of those cases.
-pub(crate) fn skipped_beside_attempts(report: &Report) -> Vec<&str> {
-    report.skipped().filter(|case| !case.starts_with("attempts/")).collect()
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -42,8 +38,9 @@ async fn memory_passes_every_case() {
 #[tokio::test(start_paused = true)]
 async fn a_lesser_broker_skips_only_what_it_does_not_claim() {
     let (pick, uncounted) = ("leases/a_message_can_be_picked", "leases/a_release_can_be_uncounted");
+    let died = "promise/p03_a_message_that_has_died_alone_is_dead_lettered";
     for (broker, skipped) in [
-        (Broker::Narrow, vec![pick, uncounted]),
+        (Broker::Narrow, vec![pick, uncounted, died]),
         (
             Broker::Forgetful,
             vec![
@@ -51,7 +48,8 @@ async fn a_lesser_broker_skips_only_what_it_does_not_claim() {
                 "delivery/a_repeated_id_is_dropped",
                 pick,
                 uncounted,
-                "promise/p03_a_message_that_keeps_coming_back_is_dead_lettered",
+                died,
+                "promise/p03_deliveries_alone_make_no_killer",
             ],
         ),
         (
@@ -62,6 +60,7 @@ async fn a_lesser_broker_skips_only_what_it_does_not_claim() {
                 pick,
                 uncounted,
                 "leases/a_release_can_wait",
+                died,
             ],
         ),
     ] {

@@ -7,6 +7,7 @@ mod chromium;
 mod cli;
 mod commands;
 mod examples;
+mod killers;
 mod operations;
 mod shop;
 

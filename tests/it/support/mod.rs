@@ -1,3 +1,4 @@
+pub(crate) mod attempts;
 mod brokers;
 mod log;
 mod spy;

@@ -1,19 +1,16 @@
-use std::time::Duration;
-
 use anyhow::{Result, bail, ensure};
 use cloudbridge::listener::{Ack, AckMode, permanent};
 use cloudbridge::{Message, SendOptions, headers};
 
-use super::{Log, collect, finish, has_dead_letters, listen, quick, send_all, text};
-use crate::contract::{GIVE_BACK, Raw, numbered, sorted};
-use crate::rig::{Rig, needs, same};
+use super::{Log, collect, finish, has_dead_letters, listen, quick, send_all};
+use crate::contract::{numbered, sorted};
+use crate::rig::{Rig, same};
 
 crate::cases!("promise":
     p01_nothing_is_lost_among_failures,
     p01_the_first_settlement_wins,
     p01_copies_keep_their_group_and_are_not_dropped,
     p03_every_failure_ends_in_the_dead_letters,
-    p03_a_message_that_keeps_coming_back_is_dead_lettered,
     p04_waiting_retries_hold_no_slot,
 );
 
@@ -145,29 +142,6 @@ async fn p03_every_failure_ends_in_the_dead_letters(rig: &Rig) -> Result<()> {
         same(&format!("runs for {kind}"), ran, if kind == "decode" { 0 } else { attempts })?;
     }
     Ok(())
-}
-
-async fn p03_a_message_that_keeps_coming_back_is_dead_lettered(rig: &Rig) -> Result<()> {
-    let (queue, log) = (rig.queue().await?, Log::new());
-    let crashing = Raw::of(rig, &queue, Duration::MAX).await?;
-    needs(crashing.capabilities().counts_deliveries, "it does not count deliveries")?;
-    queue.send("poison").await?;
-    for _ in 0..3 {
-        crashing.settle(&crashing.take_one().await?, GIVE_BACK).await?;
-    }
-    crashing.subscription.close().await?;
-    queue.send("sound").await?;
-
-    let seen = log.clone();
-    let running = listen(rig, &queue, quick().max_deliveries(3), move |body: String| {
-        seen.push(body);
-        async {}
-    });
-    finish(rig, &queue, &[running.await?]).await?;
-    same("handled", log.entries(), vec!["sound".to_owned()])?;
-    let letter = &collect(rig, &queue.dead_letters().await?).await?.reaches(rig, 1).await?[0];
-    same("the dead letter", text(letter).as_str(), "poison")?;
-    same("its error type", letter.header(headers::ERROR_TYPE), Some("max-deliveries"))
 }
 
 async fn p04_waiting_retries_hold_no_slot(rig: &Rig) -> Result<()> {

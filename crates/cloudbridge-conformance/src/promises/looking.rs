@@ -101,7 +101,7 @@ async fn owns_up_to_the_held_message(rig: &Rig, queue: &QueueClient) -> Result<(
 }
 
 /// Where a broker leaves no safe way to look, a refusal keeps the promise.
-fn unless_refused<T>(result: cloudbridge::Result<T>) -> Result<Option<T>> {
+pub(super) fn unless_refused<T>(result: cloudbridge::Result<T>) -> Result<Option<T>> {
     match kind_of(&result) {
         Some(ErrorKind::Unsupported) => Ok(None),
         _ => Ok(Some(result?)),

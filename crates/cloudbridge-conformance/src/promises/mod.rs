@@ -1,5 +1,6 @@
 //! The engine's promises, through the public API. A case's name starts with its promise's number.
 
+mod attempts;
 mod failures;
 mod flow;
 mod looking;
@@ -23,7 +24,14 @@ use crate::contract::Raw;
 use crate::rig::{Rig, Setting, same};
 
 pub(crate) fn cases(setting: &Setting) -> impl Iterator<Item = &'static Case> {
-    let always = [failures::CASES, flow::CASES, looking::CASES, order::CASES, sending::CASES];
+    let always = [
+        attempts::CASES,
+        failures::CASES,
+        flow::CASES,
+        looking::CASES,
+        order::CASES,
+        sending::CASES,
+    ];
     always.into_iter().chain(setting.has_streams.then_some(streams::CASES)).flatten()
 }
 

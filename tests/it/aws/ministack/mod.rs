@@ -1,3 +1,4 @@
+mod attempts;
 mod boto3;
 mod clients;
 mod dynamodb;
@@ -14,6 +15,7 @@ use cloudbridge_conformance::Suite;
 
 use super::proxy::Proxy;
 use super::{aws_at, setting};
+use crate::support::attempts::skipped_beside_attempts;
 use crate::support::secs;
 use crate::testbed;
 
@@ -46,6 +48,7 @@ async fn sqs_and_dynamodb_pass_the_conformance_suite() {
         "delivery/a_long_poll_ends_when_told",
         "leases/a_message_can_be_picked",
         "leases/a_release_can_be_uncounted",
+        "promise/p03_a_message_that_has_died_alone_is_dead_lettered",
     ];
-    assert_eq!(crate::conformance::skipped_beside_attempts(&report), lacking);
+    assert_eq!(skipped_beside_attempts(&report), lacking);
 }

@@ -1,5 +1,6 @@
 //! Service Bus, against the stand-in in `testbed/service_bus`.
 
+mod attempts;
 mod azure_sdk;
 mod entities;
 mod entra;
@@ -115,6 +116,7 @@ async fn service_bus_passes_the_conformance_suite() {
         "groups/a_waiting_head_holds_its_group",
         "leases/a_message_can_be_picked",
         "leases/a_release_can_wait",
+        "promise/p03_a_message_that_has_died_alone_is_dead_lettered",
     ];
     assert_eq!(report.skipped().collect::<Vec<_>>(), lacking);
 }

@@ -7,18 +7,9 @@ use tonic::Status;
 
 use super::{Admin, cloudbox, proxied};
 use crate::gcp::proxy::{api, encoded};
+use crate::support::attempts::failing;
 use crate::support::{Log, assert_says, grouped, listen, numbers, peek, secs, send};
 use crate::testbed::{finish, quick, soon};
-
-fn failing(
-    attempts: &Log<u32>,
-) -> impl Fn(Delivery) -> std::future::Ready<Result<(), String>> + use<> {
-    let attempts = attempts.clone();
-    move |delivery| {
-        attempts.push(delivery.attempt());
-        std::future::ready(Err("no".into()))
-    }
-}
 
 #[tokio::test]
 async fn attempts_are_counted_by_the_broker_under_a_policy_and_otherwise_in_the_process() {

@@ -1,4 +1,5 @@
 mod acks;
+mod attempts;
 mod credentials;
 mod delivery;
 mod firestore;
@@ -15,6 +16,7 @@ use cloudbridge_conformance::Suite;
 
 use super::proxy::{Proxy, api};
 use super::{gcp, local, project};
+use crate::support::attempts::skipped_beside_attempts;
 use crate::support::secs;
 use crate::testbed;
 
@@ -86,7 +88,8 @@ async fn pubsub_and_firestore_pass_the_conformance_suite() {
         "delivery/a_repeated_id_is_dropped",
         "leases/a_message_can_be_picked",
         "leases/a_release_can_be_uncounted",
-        "promise/p03_a_message_that_keeps_coming_back_is_dead_lettered",
+        "promise/p03_a_message_that_has_died_alone_is_dead_lettered",
+        "promise/p03_deliveries_alone_make_no_killer",
     ];
-    assert_eq!(crate::conformance::skipped_beside_attempts(&report), lacking);
+    assert_eq!(skipped_beside_attempts(&report), lacking);
 }

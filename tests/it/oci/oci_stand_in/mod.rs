@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
+use crate::support::attempts::skipped_beside_attempts;
 use crate::support::secs;
 use crate::testbed;
 
@@ -95,10 +96,13 @@ async fn queue_and_nosql_pass_the_conformance_suite() {
         "leases/a_message_can_be_picked",
         "leases/a_release_can_be_uncounted",
         "promise/p01_copies_keep_their_group_and_are_not_dropped",
+        "promise/p03_a_message_that_has_died_alone_is_dead_lettered",
+        "promise/p03_looks_and_lost_leases_spend_no_attempt_in_a_group",
+        "promise/p03_pauses_and_restarts_spend_no_attempt_in_a_group",
         "promise/p05_a_group_goes_on_after_a_dead_letter",
         "promise/p05_a_held_group_waits_and_others_do_not",
         "promise/p05_order_holds_through_a_partly_failed_batch",
         "promise/p05_order_holds_through_retries_rivals_and_a_shutdown",
     ];
-    assert_eq!(crate::conformance::skipped_beside_attempts(&report), lacking);
+    assert_eq!(skipped_beside_attempts(&report), lacking);
 }

@@ -24,6 +24,7 @@ use crate::testbed;
 pub(super) const LARAVEL_LACKS: &[&str] = &[
     "groups/",
     "p05_",
+    "_in_a_group",
     "p11_looks_keep_the_order",
     "p01_copies_keep_their_group",
     "a_repeated_id_is_dropped",
@@ -32,6 +33,7 @@ pub(super) const LARAVEL_LACKS: &[&str] = &[
 pub(super) const LIST_LACKS: &[&str] = &[
     "groups/",
     "p05_",
+    "_in_a_group",
     "p11_looks_keep_the_order",
     "p01_copies_keep_their_group",
     "a_repeated_id_is_dropped",

@@ -1,5 +1,6 @@
 //! Oracle's Python SDK, as the judge of the stand-in and as the other side.
 
+mod attempts;
 mod existing_queues;
 mod interop;
 mod objects;
