@@ -40,7 +40,9 @@ impl Scene {
             );
             let text = if self.has_envelopes { envelope } else { format!("{number}") };
             match Message::from(text) {
-                message if self.queue.ends_with(".fifo") => message.with_group(format!("{}", number % 3)),
+                message if self.queue.ends_with(".fifo") => {
+                    message.with_group(format!("{}", number % 3))
+                }
                 message => message,
             }
         };

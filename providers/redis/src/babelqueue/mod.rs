@@ -189,7 +189,7 @@ impl Queue for BabelQueue {
     async fn subscribe(&self, options: &SubscribeOptions) -> Result<Arc<dyn Subscription>> {
         self.adopt().await?;
         let lease = options.lease.or(self.retry_after.0).map(|it| it.max(RetryAfter::SHORTEST));
-        Ok(Arc::new(BabelSubscription::new(self.clone(), lease)))
+        Ok(Arc::new(BabelSubscription::new(self.clone(), lease, options.purpose)))
     }
 
     async fn stats(&self) -> Result<QueueStats> {

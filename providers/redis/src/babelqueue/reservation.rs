@@ -71,7 +71,7 @@ impl Reservation {
             return Ok((self.handle.clone(), self.id.is_some()));
         }
         let message = dialect.decode(&self.value).0.message;
-        match value::with_one_more_attempt(message.body()) {
+        match value::with_attempts(message.body(), |attempts| attempts.saturating_add(1)) {
             Some(body) => Ok((dialect.encode(&message.with_body(body))?, true)),
             None => Ok((self.value.clone(), false)),
         }

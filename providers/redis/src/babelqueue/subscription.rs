@@ -3,13 +3,13 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use cloudbridge_core::queue::{Action, Receipt, Receive, Received, Settlement, Subscription};
+use cloudbridge_core::queue::{Action, Purpose, Receipt, Receive, Received, Settlement, Subscription};
 use cloudbridge_core::store::{self, MAX_BYTES};
 use cloudbridge_core::{Bytes, Error, ErrorKind, Result, async_trait};
 use tokio::time::Instant;
 
 use super::reservation::Reservation;
-use super::{BabelQueue, Dialect, MAX_BATCH, seconds, with_counts};
+use super::{BabelQueue, Dialect, MAX_BATCH, seconds, value, with_counts};
 use crate::counts::Counts;
 use crate::error::bad_reply;
 use crate::script::token;
@@ -32,12 +32,13 @@ pub(super) struct BabelSubscription {
     queue: BabelQueue,
     /// `None` for ever.
     lease: Option<Duration>,
+    purpose: Purpose,
     waiter: Waiter,
 }
 
 impl BabelSubscription {
-    pub(super) fn new(queue: BabelQueue, lease: Option<Duration>) -> Self {
-        Self { waiter: Waiter::new(queue.line().server.clone()), queue, lease }
+    pub(super) fn new(queue: BabelQueue, lease: Option<Duration>, purpose: Purpose) -> Self {
+        Self { waiter: Waiter::new(queue.line().server.clone()), queue, lease, purpose }
     }
 
     async fn claim(&self, request: &Receive) -> Result<Claim> {
@@ -70,6 +71,14 @@ impl BabelSubscription {
             let counts = Counts::parse(counts.as_deref());
             let mut stored = with_counts(stored, in_body, counts);
             stored.deliveries = stored.deliveries.map(|earlier| earlier.saturating_add(1));
+            // The counts do not go along to another queue, where crashes would read as failures.
+            let failures = stored.attempts.unwrap_or_default().failures;
+            if self.purpose == Purpose::Transfer
+                && failures < in_body
+                && let Some(body) = value::with_attempts(stored.message.body(), |_| failures)
+            {
+                stored.message = stored.message.with_body(body);
+            }
             let (beside, attempts) =
                 (counts.deliveries, stored.attempts.unwrap_or_default().into());
             let receipt = Receipt::new(Reservation {

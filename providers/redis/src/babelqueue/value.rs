@@ -105,13 +105,12 @@ fn id_in(outline: Option<Outline<'_>>, body: &[u8]) -> String {
     own.unwrap_or_else(|| Uuid::new_v5(&Uuid::NAMESPACE_OID, body).to_string())
 }
 
-/// An envelope with `attempts` raised by one, and every other byte as it was.
-pub(super) fn with_one_more_attempt(body: &[u8]) -> Option<Vec<u8>> {
+/// An envelope with its `attempts` changed, and every other byte as it was.
+pub(super) fn with_attempts(body: &[u8], change: impl Fn(u32) -> u32) -> Option<Vec<u8>> {
     let outline = outline(body)?;
-    let (number, raised) =
-        (outline.attempts.get(), outline.attempts()?.checked_add(1)?.to_string());
+    let (number, changed) = (outline.attempts.get(), change(outline.attempts()?).to_string());
     let (before, rest) = body.split_at_checked(number.as_ptr().addr() - body.as_ptr().addr())?;
-    Some([before, raised.as_bytes(), rest.get(number.len()..)?].concat())
+    Some([before, changed.as_bytes(), rest.get(number.len()..)?].concat())
 }
 
 /// Whether `laravel.lua` would take the end of this body for its serial number of a twin.

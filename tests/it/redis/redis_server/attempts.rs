@@ -5,7 +5,7 @@ use cloudbridge::driver::queue::Action;
 
 use super::layouts::{ENVELOPE, crashing};
 use crate::redis::{EXTEND, GIVE_BACK, Peer, RETRY, Raw, bodies, counts_of};
-use crate::support::{secs, send};
+use crate::support::{peek, secs, send};
 use crate::testbed::unique;
 
 pub(super) fn with_attempts(attempts: u32) -> String {
@@ -89,6 +89,17 @@ async fn another_sdks_crash_is_no_failure() {
     peer.tell(&["ZADD", &format!("queues:{name}:reserved"), "1090", &with_attempts(2)]).await;
     crash();
     assert_eq!(counts_of(&raw.take_one().await.stored), [3, 1, 0]);
+}
+
+#[tokio::test]
+async fn a_moved_envelope_takes_its_failures_along_and_not_its_crashes() {
+    let ((cloud, crash), name, other) = (crashing("laravel").await, unique(), unique());
+    send(&cloud, &name, [with_attempts(1)]).await;
+    Raw::create(&cloud, &name, None).await.take_one().await;
+    crash();
+    assert_eq!(peek(&cloud, &name).await, [with_attempts(2).into()]);
+    cloud.queue(&name).move_to(&cloud.queue(&other)).run().await.unwrap();
+    assert_eq!(peek(&cloud, &other).await, [with_attempts(1).into()]);
 }
 
 #[tokio::test]
