@@ -1,14 +1,14 @@
 //! Pauses and shutdowns.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use cloudbridge::listener::Status;
 use cloudbridge::prelude::*;
 use futures_util::FutureExt;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::{billing, drain, listen, put, with_shards};
-use crate::support::{Log, finish, peek, secs};
+use crate::support::{Log, finish, millis, peek, secs};
 
 #[tokio::test(start_paused = true)]
 async fn a_handler_that_has_acknowledged_is_still_cancelled_at_the_deadline() {
@@ -93,4 +93,35 @@ async fn dropping_the_last_handle_frees_a_paused_listener_and_leaves_a_running_o
         sleep(secs(60)).await;
         assert_eq!(watched.upgrade().is_some(), auto_startup);
     }
+}
+
+#[tokio::test]
+async fn a_thread_that_outlasts_the_shutdown_keeps_its_idempotency_key_only_until_it_ends() {
+    let (cloud, stream) = with_shards(1).await;
+    put(&stream, "A1").await;
+    let (log, may_end) = (Log::<String>::new(), Arc::new(OnceLock::<()>::new()));
+    let (seen, released) = (log.clone(), may_end.clone());
+    let handler = blocking(move |body: String| {
+        seen.note(body);
+        released.wait();
+    });
+    let once = Idempotency::new().scope("once").key(|_| Some("A".to_owned()));
+    let options = billing().idempotency(once.lease_duration(secs(3600)));
+    let options = options.listener_shutdown_timeout(millis(10));
+    let running =
+        listen(&cloud, options.acknowledgement_shutdown_timeout(millis(10)), handler).await;
+    log.reaches(1).await;
+    running.shutdown().await.unwrap_err();
+    sleep(millis(100)).await;
+    let claim = async || cloud.kv().get("cloudbridge/idempotency/once/A").await.unwrap();
+    assert_eq!(claim().await.as_deref(), Some("v1:claimed"));
+    assert!(running.health()[0].shards.is_empty(), "{running:?}");
+
+    may_end.set(()).unwrap();
+    let freed = async {
+        while claim().await.is_some() {
+            sleep(millis(10)).await;
+        }
+    };
+    assert!(timeout(secs(30), freed).await.is_ok(), "the key is still claimed");
 }

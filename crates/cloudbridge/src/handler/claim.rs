@@ -22,3 +22,10 @@ impl ClaimHandle {
         self.ended.cancelled().await;
     }
 }
+
+impl Drop for ClaimHandle {
+    /// A shutdown that has run out of time drops the attempt. The key is freed once its thread has ended.
+    fn drop(&mut self) {
+        self.succeeded.set(false).ok();
+    }
+}

@@ -251,7 +251,7 @@ impl Delivery {
         &self.attempt.outcome.claim
     }
 
-    pub(crate) fn call(&self) -> &Call {
+    pub(crate) fn call(&self) -> &Arc<Call> {
         &self.attempt.call
     }
 

@@ -50,14 +50,19 @@ impl Claim {
 
     /// Renews the claim in a task of its own until the attempt ends, and cancels the attempt if the
     /// claim is lost. A success is remembered for `retention`.
-    pub(super) fn hold_for(mut self, delivery: Delivery, retention: Duration) -> ClaimHandle {
+    pub(super) fn hold_for(mut self, delivery: &Delivery, retention: Duration) -> ClaimHandle {
         let handle = ClaimHandle::default();
         let (succeeded, on_end) = (handle.succeeded.clone(), handle.ended.clone().drop_guard());
+        // Not the delivery itself, which has the handle and so would keep it from being dropped.
+        let (call, id) = (delivery.call().clone(), delivery.id().to_owned());
         tokio::spawn(async move {
-            if let Err(why) = self.0.renew_until(succeeded.wait()).await {
-                let (queue, id) = (delivery.queue(), delivery.id());
-                tracing::warn!(queue, id, "lost {}: {why}", self.0.key);
-                delivery.call().interrupt(Failure::new(FailureKind::Cancelled, why));
+            let attempt_ended = async {
+                succeeded.wait().await;
+                call.threads_ended().await;
+            };
+            if let Err(why) = self.0.renew_until(attempt_ended).await {
+                tracing::warn!(queue = call.context.queue, id, "lost {}: {why}", self.0.key);
+                call.interrupt(Failure::new(FailureKind::Cancelled, why));
             }
             match succeeded.wait().await {
                 true => self.record_as_done(retention).await,

@@ -134,7 +134,7 @@ impl Interceptor for Deduplicate {
 
         let problem = match Claim::take(&self.store, &self.scope, &key, self.settings.lease).await {
             Ok(Found::Ours(claim)) => {
-                let hold = || claim.hold_for(delivery.clone(), self.settings.retention);
+                let hold = || claim.hold_for(&delivery, self.settings.retention);
                 delivery.claim().get_or_init(hold);
                 return next.run(delivery).await;
             }
