@@ -50,8 +50,8 @@ pub(super) struct State {
     pub(super) window: Window,
     /// How many messages the waiting polls ask for.
     pub(super) demand: usize,
-    /// What the engine will take within a second, until the pump has heeded that.
-    pub(super) expected_demand: Option<usize>,
+    /// The engine has said anew what it expects, and the pump is yet to look for a surplus.
+    has_new_demand: bool,
     /// The last poll was cancelled, so no other is about to come.
     pub(super) is_poll_cancelled: bool,
     /// The channel is being closed, for the next poll to open another.
@@ -84,7 +84,7 @@ impl ConsumerChannel {
             buffer: Buffer::default(),
             window: Window::new(Instant::now()),
             demand: 0,
-            expected_demand: None,
+            has_new_demand: false,
             is_poll_cancelled: false,
             is_renewing: false,
             is_abandoned: false,
@@ -161,6 +161,12 @@ impl ConsumerChannel {
         Demand { channel: self, request }
     }
 
+    pub(super) fn expect_demand(&self, messages: usize) {
+        let mut state = self.state();
+        (state.window.expected_demand, state.has_new_demand) = (messages, true);
+        self.wanted.notify_one();
+    }
+
     /// The server takes back all that is not acknowledged.
     pub(super) fn end(&self, why: Error) {
         let mut state = self.state();
@@ -176,7 +182,8 @@ impl ConsumerChannel {
 impl State {
     /// `Some` if the consumer should stop, and give back what is buffered beyond so many messages.
     pub(super) fn most_to_keep(&mut self) -> Option<usize> {
-        let expected = self.expected_demand.take().map(|expected| expected.max(self.demand));
+        let expected = std::mem::take(&mut self.has_new_demand)
+            .then(|| self.window.expected_demand.max(self.demand));
         if std::mem::take(&mut self.is_poll_cancelled) || self.buffer.is_too_large() {
             return Some(0);
         }

@@ -128,9 +128,9 @@ impl Subscription for PushSubscription {
     }
 
     fn expect_demand(&self, messages: usize) {
-        let Some(channel) = lock(&self.latest).upgrade() else { return };
-        channel.state().expected_demand = Some(messages);
-        channel.wanted.notify_one();
+        if let Some(channel) = lock(&self.latest).upgrade() {
+            channel.expect_demand(messages);
+        }
     }
 
     fn problems(&self) -> Vec<String> {

@@ -15,7 +15,6 @@ const FIRST_WINDOW: usize = 4;
 /// Polls wait this long in all for a full window to open, as it does when acknowledgements leave.
 const PATIENCE: Duration = Duration::from_millis(30);
 const SHRINK_AFTER: Duration = Duration::from_secs(1);
-const PERIOD: Duration = Duration::from_millis(50);
 
 pub(super) struct Window {
     pub(super) number: u64,
@@ -25,9 +24,8 @@ pub(super) struct Window {
     opened_at: Instant,
     starved_for: Duration,
     starved_since: Option<Instant>,
-    /// Messages settled in the current period, and in the two before.
-    settled: [usize; 3],
-    period_ends: Instant,
+    /// How many messages the engine expects to take within a second.
+    pub(super) expected_demand: usize,
     /// `None` before the first message.
     mean_bytes: Option<usize>,
 }
@@ -47,8 +45,7 @@ impl Window {
             opened_at: now,
             starved_for: Duration::ZERO,
             starved_since: None,
-            settled: [0; 3],
-            period_ends: now,
+            expected_demand: 0,
             mean_bytes: None,
         }
     }
@@ -67,8 +64,6 @@ impl Window {
 
     pub(super) fn settled(&mut self, window: u64, now: Instant) {
         self.used -= usize::from(window == self.number);
-        self.turn(now);
-        self.settled[0] += 1;
         self.end_starving(now);
     }
 
@@ -78,9 +73,8 @@ impl Window {
         if demand == 0 {
             return Advice::Keep;
         }
-        self.turn(now);
-        // Only a steady flow earns more than the demand. After a burst, the rest would lie idle.
-        let flow = 2 * self.settled[1].min(self.settled[2]);
+        // A tenth of a second of the flow covers the time that acknowledgements take to free room.
+        let flow = self.expected_demand.saturating_sub(demand) / 10;
         let fitting = self.mean_bytes.map_or(FIRST_WINDOW, |mean| MAX_BYTES / 2 / mean.max(1));
         let most = fitting.clamp(1, MAX_WINDOW.into());
         let wanted = (demand + flow).min(most);
@@ -98,14 +92,5 @@ impl Window {
 
     fn end_starving(&mut self, now: Instant) {
         self.starved_for += self.starved_since.take().map_or(Duration::ZERO, |since| now - since);
-    }
-
-    fn turn(&mut self, now: Instant) {
-        if now >= self.period_ends {
-            let [current, last, _] = self.settled;
-            let is_next = now < self.period_ends + PERIOD;
-            self.settled = if is_next { [0, current, last] } else { [0; 3] };
-            self.period_ends = now + PERIOD;
-        }
     }
 }
