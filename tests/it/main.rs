@@ -59,4 +59,6 @@ mod testbed;
 #[cfg(feature = "engine")]
 mod transfer;
 #[cfg(feature = "engine")]
+mod warnings;
+#[cfg(feature = "engine")]
 mod wire;

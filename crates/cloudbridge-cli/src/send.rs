@@ -112,7 +112,7 @@ impl Send {
             return Ok(usize::MAX);
         }
         let queue = cloud.queue(&self.queue);
-        if self.group.is_some() && !queue.exists().await? && !queue.name().ends_with(".fifo") {
+        if self.group.is_some() && !queue.is_declared_ordered() && !queue.exists().await? {
             // Asking for its limits would create the queue, perhaps unordered.
             return Ok(usize::MAX);
         }

@@ -39,6 +39,14 @@ pub enum ErrorKind {
     Other,
 }
 
+impl ErrorKind {
+    /// Whether the service may be back soon. [`Error::is_retryable`] also tells whether the very
+    /// call may be made again.
+    pub fn is_transient(self) -> bool {
+        matches!(self, Self::Throttled | Self::Unavailable | Self::Timeout)
+    }
+}
+
 impl fmt::Display for ErrorKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
@@ -111,8 +119,7 @@ impl Error {
 
     /// Whether the same call may succeed later.
     pub fn is_retryable(&self) -> bool {
-        use ErrorKind::{Throttled, Timeout, Unavailable};
-        !self.is_final && matches!(self.kind, Throttled | Unavailable | Timeout)
+        !self.is_final && self.kind.is_transient()
     }
 }
 

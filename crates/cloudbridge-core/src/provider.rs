@@ -67,6 +67,11 @@ pub trait Connection: Any + Send + Sync {
         true
     }
 
+    /// Whether only processes on this machine can reach what it stores.
+    fn is_local(&self) -> bool {
+        !self.is_durable()
+    }
+
     /// The queue service.
     async fn queues(&self) -> Result<Arc<dyn QueueDriver>> {
         Err(Error::new(ErrorKind::Unsupported, "this provider has no queues"))

@@ -96,6 +96,10 @@ impl Connection for SqliteConnection {
         self.path().display().to_string()
     }
 
+    fn is_local(&self) -> bool {
+        true
+    }
+
     async fn queues(&self) -> Result<Arc<dyn QueueDriver>> {
         Ok(Arc::new(SqliteQueues::new(self.database().await?)))
     }

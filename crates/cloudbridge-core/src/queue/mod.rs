@@ -48,6 +48,11 @@ pub trait QueueDriver: Send + Sync {
         None
     }
 
+    /// The name under which [`list`](Self::list) gives the queue of `spec`.
+    fn listed_name(&self, spec: &QueueSpec) -> String {
+        spec.destination.clone()
+    }
+
     /// A legal name for the dead-letter queue of `spec`.
     fn dead_letter_name(&self, spec: &QueueSpec, suffix: &str) -> Result<String> {
         Ok(format!("{}{suffix}", spec.subscription.as_ref().unwrap_or(&spec.destination)))

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use super::discovery::{self, Registration};
 use super::handle::Opened;
-use super::{ListenerHandle, shutdown_signal};
+use super::{ListenerHandle, warnings};
 use crate::handler::running::Running;
-use crate::handler::{
-    AckMode, Context, Erased, Handler, ListenerOptions, ListenerSettings, States,
-};
+use crate::handler::{AckMode, Context, Erased, Handler, ListenerSettings, Scope, States};
 use crate::queue::consume::listener::{Blueprint, QueueListener};
 use crate::queue::consume::plan::refuse;
+use crate::queue::options::ListenerOptions;
 use crate::stream::consume::{Consumer, ConsumerSpec, StreamListener, StreamOptions};
+use crate::support::shutdown_signal;
 use crate::{Cloud, Error, Result};
 
 /// One queue's name, or several. A name may hold `${key:default}` placeholders.
@@ -70,7 +70,8 @@ struct Listener {
 
 impl Listeners {
     pub(crate) fn new(cloud: Cloud) -> Self {
-        let (shared, states, listeners, on_streams, functions) = Default::default();
+        let ((shared, listeners, on_streams, functions), states) =
+            (Default::default(), cloud.states());
         Self { cloud, shared, states, listeners, on_streams, functions, mistake: None }
     }
 
@@ -164,7 +165,7 @@ impl Listeners {
         }
         for listener in &opened.listeners {
             let watched = Arc::downgrade(listener);
-            listener.context().probe.watch(move || Some(watched.upgrade()?.health()));
+            listener.context().probe.watch(move || watched.upgrade()?.health().into_gauges());
         }
         let starting = opened.listeners.iter().filter(|one| one.starts_by_itself());
         starting.for_each(|one| one.lifecycle().resume());
@@ -202,9 +203,16 @@ impl Listeners {
 
     async fn open(&self, running: &mut Vec<Arc<dyn Running>>) -> Result<()> {
         let ((on_queues, on_streams), mut opened) = (self.blueprints()?, Vec::new());
+        self.warn_of_replaced_retry_keys(&on_queues, &on_streams);
         for blueprint in on_queues {
-            let id = blueprint.context.listener.clone();
+            let (id, queue) =
+                (blueprint.context.listener.clone(), blueprint.queue.endpoint.clone());
             let listener = QueueListener::open(blueprint).await.map_err(of_listener(&id))?;
+            if let Some(warning) =
+                self.cloud.queue_listeners().add(&id, queue, listener.lifecycle().clone())
+            {
+                tracing::warn!("{warning}");
+            }
             running.push(listener.clone());
             opened.push(listener);
         }
@@ -247,9 +255,19 @@ impl Listeners {
         }
         check_same_urns(&blueprints)?;
 
+        let shared = ListenerOptions { settings: self.shared_settings(), ..self.shared.clone() };
         let mut on_streams = Vec::new();
         for listener in &self.on_streams {
-            let blueprint = listener.spec(&self.cloud, &self.shared, &self.states)?;
+            let (cloud, states) = (&self.cloud, &self.states);
+            let stream = cloud.stream(cloud.config().expand(&listener.stream)?);
+            let blueprint = listener.spec(
+                stream,
+                cloud.config(),
+                &shared,
+                states,
+                cloud.services(),
+                cloud.queues(),
+            )?;
             let id = &blueprint.context.listener;
             claim(id)?;
             let checked = self.check(&blueprint.settings, &listener.handler);
@@ -257,6 +275,32 @@ impl Listeners {
             on_streams.push(blueprint);
         }
         Ok((blueprints, on_streams))
+    }
+
+    fn shared_settings(&self) -> ListenerSettings {
+        self.shared.settings.or(&self.cloud.settings().listeners)
+    }
+
+    /// `queues` and `streams` are what [`blueprints`](Self::blueprints) has made of these listeners.
+    fn warn_of_replaced_retry_keys(&self, queues: &[Blueprint], streams: &[ConsumerSpec]) {
+        let (shared, mut all) = (self.shared_settings(), Vec::new());
+        let by_listener =
+            queues.chunk_by(|one, next| one.context.listener == next.context.listener);
+        for (Listener { options, .. }, specs) in self.listeners.iter().zip(by_listener) {
+            if let Some(first) = specs.first().filter(|it| it.parts.retry_policy.is_some()) {
+                let configured = specs.iter().map(|it| &it.queue.endpoint.settings.listener);
+                let layers = configured.chain([&options.settings, &shared]);
+                all.extend(warnings::of_replaced_retry_keys(&first.context.listener, layers));
+            }
+        }
+        for (StreamListener { options, .. }, spec) in self.on_streams.iter().zip(streams) {
+            if spec.parts.retry_policy.is_some() {
+                let stream = self.cloud.stream(&spec.context.queue);
+                let layers = [&stream.endpoint.settings.listener, &options.settings, &shared];
+                all.extend(warnings::of_replaced_retry_keys(&spec.context.listener, layers));
+            }
+        }
+        all.iter().for_each(|warning| tracing::warn!("{warning}"));
     }
 
     fn check(&self, settings: &ListenerSettings, Erased { needs, .. }: &Erased) -> Result<()> {
@@ -275,7 +319,7 @@ impl Listeners {
         let Listener { options, handler, .. } = listener;
         let queue = self.cloud.queue(name);
         let configured = &queue.endpoint.settings;
-        let shared = self.shared.settings.or(&self.cloud.config().settings.listeners);
+        let shared = self.shared_settings();
         let settings =
             options.settings.or(&configured.listener.or(&shared)).or(&ListenerSettings::defaults());
 
@@ -305,10 +349,10 @@ impl Listeners {
             context: Context {
                 listener: id.to_owned(),
                 queue: name.to_owned(),
-                cloud: self.cloud.clone(),
+                services: self.cloud.services().clone(),
                 states: self.states.clone(),
                 has_envelopes: configured.is_babelqueue().unwrap_or(handler.needs.envelopes),
-                scope: crate::layers::idempotency::Scope::of_queue(id, name, spec),
+                scope: Scope::of_queue(id, name, spec),
                 probe: queue.endpoint.probe.of_listener(id, None, spec.subscription.clone()),
             },
             dead_letter: dead_letter.cloned(),

@@ -4,13 +4,14 @@ pub(crate) mod cloud;
 pub(crate) mod discovery;
 mod handle;
 mod listeners;
+mod providers;
 mod review;
+mod settings;
 pub mod setup;
-mod signal;
 #[cfg(feature = "testing")]
 pub mod testing;
+mod warnings;
 
 pub use self::cloud::{Cloud, CloudBuilder};
 pub use self::handle::ListenerHandle;
 pub use self::listeners::{Listeners, Queues};
-pub use self::signal::shutdown_signal;

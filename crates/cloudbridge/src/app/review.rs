@@ -2,10 +2,10 @@
 
 use humantime::format_duration;
 
-use crate::handler::Retries;
-use crate::handler::{Ack, AckMode, ListenerOptions};
+use crate::handler::{Ack, AckMode, Retries};
 use crate::queue::consume::listener::Blueprint;
 use crate::queue::consume::plan::{Plan, Wishes};
+use crate::queue::options::ListenerOptions;
 use crate::stream::{Checkpointer, StreamOptions};
 use crate::{Capabilities, Cloud, Result};
 
@@ -20,7 +20,7 @@ pub(crate) fn queue(cloud: &Cloud, name: &str, can: &Capabilities) -> Result<Vec
             settings,
             parts,
             needs: &handler.needs,
-            messaging: &cloud.config().settings.messaging,
+            messaging: &cloud.settings().messaging,
             max_attempts: Retries::new(settings, None).max_attempts,
         };
         warnings.extend(Plan::new(&wishes, can)?.warnings);

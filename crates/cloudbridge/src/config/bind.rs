@@ -17,7 +17,7 @@ use super::view::View;
 use crate::Error;
 
 impl View<'_> {
-    pub(super) fn bind<T: DeserializeOwned>(&self) -> Result<T, Error> {
+    pub(crate) fn bind<T: DeserializeOwned>(&self) -> Result<T, Error> {
         T::deserialize(self.clone()).map_err(|error| self.locate(error))
     }
 

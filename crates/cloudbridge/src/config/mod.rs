@@ -4,8 +4,9 @@
 mod bind;
 mod documents;
 mod duration;
-mod features;
+mod entries;
 mod import;
+mod known;
 mod layers;
 mod listing;
 mod near_miss;
@@ -13,11 +14,11 @@ mod placeholder;
 mod properties;
 mod property;
 mod providers;
+mod range;
 mod region;
 mod schema;
 mod secret;
 mod selection;
-mod settings;
 mod spring;
 mod stack;
 mod view;
@@ -25,27 +26,35 @@ mod yaml;
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use cloudbridge_core::Connection;
 use serde::de::DeserializeOwned;
 
 pub(crate) use self::duration::Written;
 pub use self::duration::parse_duration;
-pub(crate) use self::features::{Part, explain_absence};
+pub(crate) use self::entries::Entries;
+pub(crate) use self::import::OpenSecrets;
+pub(crate) use self::known::{KnownProvider, OptionalService, SchemeOf, Service};
 pub(crate) use self::layers::Sources;
 pub use self::listing::Setting;
 use self::properties::Properties;
 pub use self::property::Origin;
+pub(crate) use self::property::suggestion;
 use self::property::{Property, Segment, Value, mistake};
-pub(crate) use self::providers::{Providers, Service};
+pub(crate) use self::providers::Providers;
+pub(crate) use self::range::OutOfRange;
+pub(crate) use self::schema::{ProviderSchema, Schema};
 pub(crate) use self::secret::Hidden;
 use self::selection::Selection;
-pub(crate) use self::selection::Target;
-use self::settings::Settings;
-pub(crate) use self::settings::{Messaging, MissingQueue, OutOfRange, QueueSettings, suggestion};
+pub(crate) use self::selection::{TARGET_KEYS, Target};
 use self::stack::Stack;
+pub(crate) use self::view::View;
 use crate::Result;
 use crate::support::lock;
+
+/// Of `cloud.messaging.callTimeout`, which also limits the calls that fetch imported secrets.
+pub(crate) const DEFAULT_CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The loaded configuration. Roots other than `cloud` belong to the application.
 ///
@@ -68,47 +77,41 @@ pub struct Config {
     defaults: Vec<Property>,
     warnings: Vec<String>,
     pub(crate) providers: Providers,
-    pub(crate) settings: Settings,
     pub(crate) selection: Selection,
 }
 
 impl Config {
-    pub(crate) async fn load(sources: Sources, providers: Providers) -> Result<Self> {
-        let (stack, available) = (Stack::open(&sources, &providers).await?, providers.names());
+    /// `schema` has all keys under `cloud`, and any other key there is refused.
+    pub(crate) async fn load(
+        sources: Sources,
+        schema: Schema,
+        providers: Providers,
+        open_secrets: OpenSecrets,
+    ) -> Result<Self> {
+        let stack = Stack::open(&sources, schema, &providers, open_secrets).await?;
         let properties = stack.fetch().await?;
-        let cloud = properties.at("cloud");
-        let mut settings = Settings::read(&cloud)?;
-        let selection = Selection::read(&cloud, &settings, &sources, &available)?;
+        let selection = Selection::read(&properties.at("cloud"), &sources, &providers)?;
         if selection.is_by_omission {
-            near_miss::refuse(&sources, &stack.layers, &stack.schema).await?;
-        }
-        for (name, entry) in cloud.at("queues").named() {
-            let (queue, target) = (settings.queues.get_mut(&name), selection.queues.get(&name));
-            if let Some((queue, Target { provider, .. })) = queue.zip(target) {
-                queue.of_provider = Some(providers.queue_config(provider, &entry.at(provider))?);
-            }
+            near_miss::refuse(&sources, &stack.layers, &stack.schema, providers.known).await?;
         }
 
         let mut defaults = stack.schema.defaults();
         let unused = |name: &&&str| selection.targets().all(|target| target.provider != **name);
-        for name in available.iter().filter(unused) {
+        for name in providers.names().iter().filter(unused) {
             defaults.retain(|property| !property.is_under(&["cloud", name]));
         }
-        for (key, value) in [
-            ("cloud.provider", selection.default.provider.to_uppercase().as_str()),
-            ("cloud.messaging.listener.defaultConcurrency", "1"),
-            ("cloud.storage.tableName", cloudbridge_core::kv::KvSpec::DEFAULT_TABLE),
-        ] {
-            let (path, value) = (Segment::parse(key), Value::Text(value.to_owned()));
-            defaults.push(Property { path, value, origin: Origin::Default });
-        }
+        defaults.push(Property {
+            path: Segment::parse("cloud.provider"),
+            value: Value::Text(selection.default.provider.to_uppercase()),
+            origin: Origin::Default,
+        });
 
         let mut warnings: Vec<_> = properties.all.iter().filter_map(spring::warning).collect();
         warnings.extend(region::overruled(&properties));
-        warnings.extend(near_miss::variables(&sources, &stack.layers));
+        warnings.extend(near_miss::variables(&sources, &stack.layers, providers.known));
         warnings.extend(layers::misplaced(&properties.all, &stack.schema));
         let (properties, stack) = (Mutex::new(Arc::new(properties)), stack.into());
-        Ok(Self { properties, stack, defaults, warnings, providers, settings, selection })
+        Ok(Self { properties, stack, defaults, warnings, providers, selection })
     }
 
     /// Reads the value or section at a dotted `key` into `T`. Keys match in camelCase, kebab-case
@@ -138,12 +141,16 @@ impl Config {
 
     /// The names of the entries of `cloud.queues`, sorted.
     pub fn queue_names(&self) -> impl Iterator<Item = &str> {
-        self.settings.queues.keys().map(String::as_str)
+        self.selection.queues.keys().map(String::as_str)
     }
 
     /// The names of the entries of `cloud.streams`, sorted.
     pub fn stream_names(&self) -> impl Iterator<Item = &str> {
-        self.settings.streams.keys().map(String::as_str)
+        self.selection.streams.keys().map(String::as_str)
+    }
+
+    pub(crate) fn read<T>(&self, key: &str, read: impl FnOnce(&View<'_>) -> T) -> T {
+        read(&self.properties().at(key))
     }
 
     pub(crate) fn mentions(&self, key: &str) -> bool {

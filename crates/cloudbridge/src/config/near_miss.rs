@@ -3,14 +3,11 @@
 
 use std::path::{Path, PathBuf};
 
+use super::KnownProvider;
 use super::layers::{DEFAULT_FILES, Layers, Sources};
 use super::property::{Origin, Property, Segment, Value, fold, same_key};
 use super::schema::Schema;
-use super::selection::RESERVED_PROVIDERS;
 use crate::{Error, ErrorKind, Result, support};
-
-/// What people call the providers, beside [`RESERVED_PROVIDERS`].
-const NICKNAMES: [&str; 5] = ["amqp", "pg", "rabbit", "sqs", "valkey"];
 
 const MISNAMED_FILES: [&str; 8] = [
     "cloudbridge.yaml.txt",
@@ -24,9 +21,14 @@ const MISNAMED_FILES: [&str; 8] = [
 ];
 
 /// Fails at the first near miss.
-pub(super) async fn refuse(sources: &Sources, layers: &Layers, schema: &Schema) -> Result<()> {
-    let mut miss = variables(sources, layers).into_iter().next();
-    miss = miss.or_else(|| stray_key(&layers.files, schema));
+pub(super) async fn refuse(
+    sources: &Sources,
+    layers: &Layers,
+    schema: &Schema,
+    known: &[KnownProvider],
+) -> Result<()> {
+    let mut miss = variables(sources, layers, known).into_iter().next();
+    miss = miss.or_else(|| stray_key(&layers.files, schema, known));
     miss = miss.or_else(|| spring_profile(sources, &layers.files));
     let is_empty =
         layers.files.iter().all(|it| it.path.len() == 1 && matches!(it.value, Value::Empty));
@@ -42,7 +44,11 @@ pub(super) async fn refuse(sources: &Sources, layers: &Layers, schema: &Schema) 
 
 /// A sentence on each variable that looks like one of ours, and is not. Platforms set `CLOUD_*`
 /// variables of their own, so only those count that resemble a way to choose a provider.
-pub(super) fn variables(sources: &Sources, layers: &Layers) -> Vec<String> {
+pub(super) fn variables(
+    sources: &Sources,
+    layers: &Layers,
+    known: &[KnownProvider],
+) -> Vec<String> {
     let is_used = |name: &str| {
         layers.files.iter().chain(&layers.overrides).any(|it| {
             matches!(&it.origin, Origin::Variable(used) if used == name)
@@ -50,26 +56,28 @@ pub(super) fn variables(sources: &Sources, layers: &Layers) -> Vec<String> {
         })
     };
     let set = sources.variables.keys().filter(|name| sources.variable(name).is_some());
-    let missed = set.filter_map(|name| Some((name, advice_on(name)?)));
+    let missed = set.filter_map(|name| Some((name, advice_on(name, known)?)));
     missed
         .filter(|(name, _)| !is_used(name))
         .map(|(name, advice)| format!("the variable {name} has no effect ({advice})"))
         .collect()
 }
 
-fn advice_on(name: &str) -> Option<String> {
+fn advice_on(name: &str, known: &[KnownProvider]) -> Option<String> {
     let capitals = name.to_uppercase();
     let product = ["CLOUDBRIDGE_", "CLOUD_BRIDGE_"].iter().find_map(|it| capitals.strip_prefix(it));
     let rest = product.or_else(|| capitals.strip_prefix("CLOUD_"))?;
     let word = rest.split('_').next()?;
     let among = |names: &[&'static str]| names.iter().copied().find(|it| resembles(word, it));
+    let provider = known.iter().map(|it| it.name).find(|it| resembles(word, it));
+    let nickname = || known.iter().find_map(|it| among(it.nicknames));
 
     if let Some(own) = among(&["config", "profile"]).filter(|_| product.is_some()) {
         let meant = format!("CLOUDBRIDGE_{}", own.to_uppercase());
         return (name != meant).then(|| format!("the nearest is {meant}"));
     } else if resembles(rest, "provider") {
         return Some("the nearest is CLOUD_PROVIDER".to_owned());
-    } else if let Some(provider) = among(&RESERVED_PROVIDERS).or_else(|| among(&NICKNAMES)) {
+    } else if let Some(provider) = provider.or_else(nickname) {
         return Some(format!("it names no key that this build has for {provider}"));
     }
     // A command that a listener runs has `CLOUDBRIDGE_QUEUE` or `CLOUDBRIDGE_STREAM`.
@@ -88,9 +96,9 @@ fn resembles(word: &str, known: &str) -> bool {
 }
 
 /// A key that would choose a provider if it were under `cloud`.
-fn stray_key(files: &[Property], schema: &Schema) -> Option<String> {
+fn stray_key(files: &[Property], schema: &Schema, known: &[KnownProvider]) -> Option<String> {
     let is_cloud_empty = files.iter().any(|it| it.path.len() == 1 && it.is_under(&["cloud"]));
-    let is_provider = |name: &str| RESERVED_PROVIDERS.iter().any(|it| same_key(it, name.trim()));
+    let is_provider = |name: &str| known.iter().any(|it| same_key(it.name, name.trim()));
     let would_choose = |property: &Property, path: &[Segment]| {
         let mut moved = property.clone();
         moved.path = [&[Segment::whole("cloud")], path].concat();

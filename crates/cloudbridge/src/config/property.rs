@@ -160,3 +160,8 @@ pub(super) fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) 
     let likeness = |name: &str| strsim::jaro_winkler(&word, &fold(name).collect::<String>());
     known.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
 }
+
+/// Ends a message about an unknown name with the likeliest known one.
+pub(crate) fn suggestion<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    nearest(word, known).map(|name| format!("; the nearest is `{name}`")).unwrap_or_default()
+}

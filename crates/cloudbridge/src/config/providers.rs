@@ -7,62 +7,75 @@ use std::sync::Arc;
 use cloudbridge_core::{Connection, Provider};
 
 use super::properties::Properties;
+use super::property::same_key;
 use super::schema::{ProviderSchema, Schema};
-use super::selection::RESERVED_PROVIDERS;
-use super::settings::Settings;
 use super::view::View;
-use super::{features, region};
+use super::{KnownProvider, SchemeOf, region};
 use crate::{Error, ErrorKind, Result};
 
-#[derive(Clone, Default)]
-pub(crate) struct Providers(BTreeMap<&'static str, Arc<dyn AnyProvider>>);
-
-/// What a scheme is of.
-#[derive(Clone, Copy)]
-pub(crate) enum Service {
-    Objects,
-    Secrets,
+#[derive(Clone)]
+pub(crate) struct Providers {
+    available: BTreeMap<&'static str, Arc<dyn AnyProvider>>,
+    pub(super) known: &'static [KnownProvider],
 }
 
 impl Providers {
-    pub(crate) fn add(&mut self, provider: impl Provider) {
-        self.0.insert(provider.name(), Arc::new(provider));
+    pub(crate) fn new(known: &'static [KnownProvider]) -> Self {
+        Self { available: BTreeMap::new(), known }
+    }
+
+    /// It takes the place of any other of its name.
+    pub(crate) fn with(mut self, provider: impl Provider) -> Self {
+        self.available.insert(provider.name(), Arc::new(provider));
+        self
     }
 
     pub(crate) fn names(&self) -> Vec<&'static str> {
-        self.0.keys().copied().collect()
+        self.available.keys().copied().collect()
+    }
+
+    pub(crate) fn known_as(&self, name: &str) -> Option<&'static KnownProvider> {
+        self.known.iter().find(|known| same_key(known.name, name))
     }
 
     /// The provider that serves a scheme other than `file`.
-    pub(crate) fn serving(&self, service: Service, scheme: &str) -> Result<&'static str> {
+    pub(crate) fn serving(&self, of: SchemeOf, scheme: &str) -> Result<&'static str> {
         let mut known = vec!["file"];
-        for (name, provider) in &self.0 {
-            if provider.schemes(service).contains(&scheme) {
+        for (name, provider) in &self.available {
+            if provider.schemes(of).contains(&scheme) {
                 return Ok(name);
             }
-            known.extend(provider.schemes(service));
+            known.extend(provider.schemes(of));
         }
-        let advice = match features::of_scheme(service, scheme) {
-            Some(feature) => format!("it needs the feature `{feature}`"),
+        let mut elsewhere = self.known.iter().flat_map(|provider| provider.schemes);
+        let advice = match elsewhere.find(|it| (it.0, it.1) == (of, scheme)) {
+            Some((_, _, feature)) => format!("it needs the feature `{feature}`"),
             None => "check the spelling".to_owned(),
         };
         let problem = format!("this build has no `{scheme}:`, only {}; {advice}", known.join(", "));
         Err(Error::new(ErrorKind::Unsupported, problem))
     }
 
-    /// All keys under `cloud`.
-    pub(super) fn schema(&self) -> Result<Schema> {
+    /// The keys of all providers, with a section for each.
+    pub(crate) fn schema(&self) -> Result<ProviderSchema> {
         let (mut sections, mut per_queue) = (Vec::new(), Vec::new());
-        let absent = RESERVED_PROVIDERS.into_iter().filter(|name| !self.0.contains_key(name));
+        let absent = self
+            .known
+            .iter()
+            .map(|known| known.name)
+            .filter(|name| !self.available.contains_key(name));
         for name in absent.chain(self.names()) {
-            let ProviderSchema { connection, queue } = match self.0.get(name) {
+            let ProviderSchema { connection, queue } = match self.available.get(name) {
                 Some(provider) => provider.schema()?,
                 None => ProviderSchema { connection: Schema::Opaque, queue: Schema::Opaque },
             };
             sections.push((name.to_owned(), connection));
             per_queue.push((name.to_owned(), queue));
         }
-        Settings::schema(Schema::Section(sections), Schema::Section(per_queue))
+        Ok(ProviderSchema {
+            connection: Schema::Section(sections),
+            queue: Schema::Section(per_queue),
+        })
     }
 
     pub(super) fn connect(
@@ -72,10 +85,11 @@ impl Providers {
         section: &str,
     ) -> Result<Arc<dyn Connection>> {
         let section = properties.at(section);
-        self.named(name)?.connect(&if name == "aws" { region::complete(section)? } else { section })
+        let takes_region = self.known_as(name).is_some_and(|known| known.takes_spring_region);
+        self.named(name)?.connect(&if takes_region { region::complete(section)? } else { section })
     }
 
-    pub(super) fn queue_config(
+    pub(crate) fn queue_config(
         &self,
         name: &str,
         section: &View<'_>,
@@ -85,14 +99,14 @@ impl Providers {
 
     fn named(&self, name: &str) -> Result<&dyn AnyProvider> {
         let missing = || Error::new(ErrorKind::Config, format!("there is no provider {name}"));
-        self.0.get(name).map(Arc::as_ref).ok_or_else(missing)
+        self.available.get(name).map(Arc::as_ref).ok_or_else(missing)
     }
 }
 
 /// [`Provider`] without its configuration types.
 trait AnyProvider: Send + Sync {
     fn schema(&self) -> Result<ProviderSchema>;
-    fn schemes(&self, service: Service) -> &'static [&'static str];
+    fn schemes(&self, of: SchemeOf) -> &'static [&'static str];
     fn queue_config(&self, section: &View<'_>) -> Result<Arc<dyn Any + Send + Sync>>;
     fn connect(&self, section: &View<'_>) -> Result<Arc<dyn Connection>>;
 }
@@ -105,10 +119,10 @@ impl<P: Provider> AnyProvider for P {
         })
     }
 
-    fn schemes(&self, service: Service) -> &'static [&'static str] {
-        match service {
-            Service::Objects => self.object_schemes(),
-            Service::Secrets => self.secret_schemes(),
+    fn schemes(&self, of: SchemeOf) -> &'static [&'static str] {
+        match of {
+            SchemeOf::Objects => self.object_schemes(),
+            SchemeOf::Secrets => self.secret_schemes(),
         }
     }
 
@@ -119,22 +133,5 @@ impl<P: Provider> AnyProvider for P {
     fn connect(&self, section: &View<'_>) -> Result<Arc<dyn Connection>> {
         let settings = section.bind::<Option<P::Config>>()?.unwrap_or_default();
         Provider::connect(self, settings).map_err(|error| section.place(error))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_scheme_that_is_not_built_in_is_refused_with_its_feature() {
-        for (service, scheme, advice) in [
-            (Service::Objects, "s3", "it needs the feature `aws-s3`"),
-            (Service::Secrets, "oci-vault", "it needs the feature `oci`"),
-            (Service::Secrets, "s3", "check the spelling"),
-        ] {
-            let refusal = Providers::default().serving(service, scheme).map_err(|e| e.to_string());
-            assert_eq!(refusal, Err(format!("this build has no `{scheme}:`, only file; {advice}")));
-        }
     }
 }

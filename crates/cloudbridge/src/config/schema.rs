@@ -44,12 +44,12 @@ impl Schema {
         }
     }
 
-    pub(super) fn section(name: &str, child: Self) -> Self {
+    pub(crate) fn section(name: &str, child: Self) -> Self {
         Self::Section(vec![(name.to_owned(), child)])
     }
 
     /// A section with only some of its keys.
-    pub(super) fn keep(mut self, is_kept: impl Fn(&str) -> bool) -> Self {
+    pub(crate) fn keep(mut self, is_kept: impl Fn(&str) -> bool) -> Self {
         if let Self::Section(keys) = &mut self {
             keys.retain(|(key, _)| is_kept(key));
         }
@@ -57,7 +57,7 @@ impl Schema {
     }
 
     /// Adds the keys of `other`, at any depth.
-    pub(super) fn merge(self, other: Self) -> Self {
+    pub(crate) fn merge(self, other: Self) -> Self {
         let (Self::Section(mut keys), Self::Section(more)) = (self, other.clone()) else {
             return other;
         };

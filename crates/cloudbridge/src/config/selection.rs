@@ -2,15 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use super::Providers;
 use super::layers::Sources;
-use super::property::same_key;
-use super::settings::{Settings, suggestion};
+use super::property::{same_key, suggestion};
 use super::view::View;
 use crate::{Error, ErrorKind, Result};
-
-/// The providers that `cloud.*` has sections for, whether or not this build has them.
-pub(super) const RESERVED_PROVIDERS: [&str; 9] =
-    ["aws", "azure", "gcp", "memory", "oci", "postgres", "rabbitmq", "redis", "sqlite"];
 
 /// One provider section: at the top level, or in an entry of `cloud.connections`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,9 +24,12 @@ impl Target {
     }
 }
 
+/// The keys by which a section chooses its provider.
+pub(crate) const TARGET_KEYS: [&str; 2] = ["provider", "connection"];
+
 pub(crate) struct Selection {
     pub(crate) default: Target,
-    /// Whether the default is SQLite only because nothing has chosen a provider.
+    /// Whether the default is the fallback, because nothing has chosen a provider.
     pub(super) is_by_omission: bool,
     pub(crate) storage: Target,
     pub(crate) outbox: Target,
@@ -40,13 +39,8 @@ pub(crate) struct Selection {
 }
 
 impl Selection {
-    pub(super) fn read(
-        cloud: &View<'_>,
-        settings: &Settings,
-        sources: &Sources,
-        available: &[&'static str],
-    ) -> Result<Self> {
-        let chooser = Chooser { available };
+    pub(super) fn read(cloud: &View<'_>, sources: &Sources, providers: &Providers) -> Result<Self> {
+        let chooser = Chooser { providers, available: providers.names() };
         let mut connections = BTreeMap::new();
         for (name, view) in cloud.at("connections").named() {
             let provider =
@@ -74,10 +68,11 @@ impl Selection {
             }
         };
 
-        let target = |view: &View<'_>, provider: &Option<String>, connection: &Option<String>| {
-            let provider = provider.as_ref().map(|name| chooser.named(&view.at("provider"), name));
+        let target = |view: &View<'_>| {
+            let provider = view.at("provider").bind::<Option<String>>()?;
+            let provider = provider.map(|name| chooser.named(&view.at("provider"), &name));
             let provider = provider.transpose()?;
-            let Some(name) = connection else {
+            let Some(name) = &view.at("connection").bind::<Option<String>>()? else {
                 return Ok(provider
                     .map_or(default.clone(), |provider| Target { provider, connection: None }));
             };
@@ -89,21 +84,12 @@ impl Selection {
             Ok(target.clone())
         };
 
-        let Settings { storage, outbox, .. } = settings;
-        let outbox = target(&cloud.at("outbox"), &outbox.provider, &outbox.connection)?;
-        let storage = target(&cloud.at("storage"), &storage.provider, &storage.connection)?;
-        let mut queues = BTreeMap::new();
-        for ((name, view), queue) in
-            cloud.at("queues").named().into_iter().zip(settings.queues.values())
-        {
-            queues.insert(name, target(&view, &queue.provider, &queue.connection)?);
-        }
-        let mut streams = BTreeMap::new();
-        for ((name, view), stream) in
-            cloud.at("streams").named().into_iter().zip(settings.streams.values())
-        {
-            streams.insert(name, target(&view, &stream.provider, &stream.connection)?);
-        }
+        let of_entries = |section| {
+            let entries = cloud.at(section).named().into_iter();
+            entries.map(|(name, view)| Ok((name, target(&view)?))).collect::<Result<_>>()
+        };
+        let (outbox, storage) = (target(&cloud.at("outbox"))?, target(&cloud.at("storage"))?);
+        let (queues, streams) = (of_entries("queues")?, of_entries("streams")?);
         Ok(Self { default, is_by_omission, storage, outbox, queues, streams, connections })
     }
 
@@ -115,7 +101,8 @@ impl Selection {
 }
 
 struct Chooser<'a> {
-    available: &'a [&'static str],
+    providers: &'a Providers,
+    available: Vec<&'static str>,
 }
 
 impl Chooser<'_> {
@@ -125,7 +112,8 @@ impl Chooser<'_> {
         if let Some(name) = key.bind::<Option<String>>()? {
             return self.named(&key, &name).map(Some);
         }
-        let mut present = [self.available, &RESERVED_PROVIDERS].concat();
+        let mut present = self.available.clone();
+        present.extend(self.providers.known.iter().map(|known| known.name));
         present.retain(|name| section.at(name).is_mentioned());
         present.sort_unstable();
         present.dedup();
@@ -146,7 +134,7 @@ impl Chooser<'_> {
             return Ok(provider);
         }
         let available = self.available.join(", ").to_uppercase();
-        Err(key.mistake(match RESERVED_PROVIDERS.iter().any(|known| same_key(known, name)) {
+        Err(key.mistake(match self.providers.known_as(name).is_some() {
             true => {
                 let (name, feature) = (name.to_uppercase(), name.to_lowercase());
                 format!(
@@ -160,32 +148,20 @@ impl Chooser<'_> {
 
     /// A local file is right for a laptop, and must never be what production gets by omission.
     fn fallback(&self, cloud: &View<'_>, sources: &Sources) -> Result<&'static str> {
+        let fallback = self.providers.known.iter().find(|known| known.is_fallback);
+        let fallback = fallback.map_or("", |known| known.name);
         let place = match (sources.profile(), sources.is_kubernetes()) {
             (Some(profile), _) => format!("under the profile {profile:?}"),
             (_, true) => "on Kubernetes".to_owned(),
-            _ => return self.named(&cloud.at("provider"), "sqlite"),
+            _ => return self.named(&cloud.at("provider"), fallback),
         };
         Err(Error::new(
             ErrorKind::Config,
             format!(
                 "cloud.provider is not set, and {place} there is no default; \
-                 set it or CLOUD_PROVIDER (to SQLITE, if a local file is what you want)"
+                 set it or CLOUD_PROVIDER (to {}, if a local file is what you want)",
+                fallback.to_uppercase()
             ),
         ))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::config::properties::Properties;
-
-    #[test]
-    fn a_provider_that_is_not_built_in_is_refused_with_its_feature() {
-        let properties = Properties::new(Vec::new(), BTreeMap::new());
-        let refusal = Chooser { available: &["sqlite"] }.named(&properties.at("provider"), "Redis");
-        let expected =
-            "provider: this build has no REDIS provider (the feature `redis`); it has SQLITE";
-        assert_eq!(refusal.map_err(|error| error.to_string()), Err(expected.to_owned()));
     }
 }

@@ -2,20 +2,15 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::time::Duration;
-
-use cloudbridge_core::secret::SecretDriver;
 
 use super::import::{self, Entry, FILE, Import, SecretFiles};
 use super::layers::{Layers, Sources};
 use super::properties::Properties;
 use super::property::{Origin, Property};
-use super::providers::{Providers, Service};
+use super::providers::Providers;
 use super::schema::Schema;
-use super::settings::Messaging;
-use super::{Hidden, Target, Written};
+use super::{DEFAULT_CALL_TIMEOUT, OpenSecrets, SchemeOf, Target, Written};
 use crate::Result;
-use crate::link::{Caller, Repeat};
 
 pub(super) struct Stack {
     pub(super) schema: Schema,
@@ -26,8 +21,12 @@ pub(super) struct Stack {
 }
 
 impl Stack {
-    pub(super) async fn open(sources: &Sources, providers: &Providers) -> Result<Self> {
-        let schema = providers.schema()?;
+    pub(super) async fn open(
+        sources: &Sources,
+        schema: Schema,
+        providers: &Providers,
+        open_secrets: OpenSecrets,
+    ) -> Result<Self> {
         let (layers, variables) = (sources.gather(&schema).await?, sources.variables.clone());
         let ignored = sources.ignored.clone();
         let mut stack = Self { schema, layers, variables, imports: Vec::new(), ignored };
@@ -35,11 +34,11 @@ impl Stack {
         let without_secrets = stack.with(Vec::new());
         let entries = import::entries(&without_secrets)?;
         let timeout = without_secrets.at("cloud.messaging.callTimeout").bind::<Written>();
-        let call_timeout = timeout.map_or(Messaging::default().call_timeout(), |set| set.0);
-        let import = |entry: &Entry, driver| Import { entry: entry.clone(), driver, call_timeout };
+        let call_timeout = timeout.map_or(DEFAULT_CALL_TIMEOUT, |set| set.0);
+        let import = |entry: &Entry, driver| Import { entry: entry.clone(), driver };
 
         // Files come first, since they can hold the credentials that the others need.
-        let files: Arc<dyn SecretDriver> = Arc::new(SecretFiles);
+        let files = open_secrets(Arc::new(SecretFiles), FILE, call_timeout).await?;
         let local = entries.iter().filter(|entry| entry.scheme == FILE);
         let mut known = Vec::new();
         if entries.iter().any(|entry| entry.scheme != FILE) {
@@ -54,8 +53,13 @@ impl Stack {
             let driver = match drivers.get(scheme) {
                 Some(driver) => driver.clone(),
                 None => {
-                    let opened = open_driver(scheme, providers, &so_far, call_timeout).await;
-                    opened.map_err(|error| entry.failed(error))?
+                    let opened = async {
+                        let provider = providers.serving(SchemeOf::Secrets, scheme)?;
+                        let section = Target { provider, connection: None }.section();
+                        let connection = providers.connect(provider, &so_far, &section)?;
+                        open_secrets(connection, scheme, call_timeout).await
+                    };
+                    opened.await.map_err(|error| entry.failed(error))?
                 }
             };
             drivers.insert(scheme, driver.clone());
@@ -78,17 +82,4 @@ impl Stack {
         }
         Properties::new(all, self.variables.clone())
     }
-}
-
-async fn open_driver(
-    scheme: &str,
-    providers: &Providers,
-    properties: &Properties,
-    call_timeout: Duration,
-) -> Result<Arc<dyn SecretDriver>> {
-    let provider = providers.serving(Service::Secrets, scheme)?;
-    let section = Target { provider, connection: None }.section();
-    let connection = providers.connect(provider, properties, &section)?;
-    let caller = Caller::new(call_timeout, Hidden::default());
-    caller.call(Repeat::Patient, || connection.secrets(scheme)).await
 }

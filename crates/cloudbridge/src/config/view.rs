@@ -9,7 +9,7 @@ use super::secret::Hidden;
 use crate::Error;
 
 #[derive(Clone)]
-pub(super) struct View<'a> {
+pub(crate) struct View<'a> {
     pub(super) all: &'a Properties,
     pub(super) key: String,
     /// Each property with what is left of its path, weakest first.
@@ -29,7 +29,7 @@ impl<'a> View<'a> {
     }
 
     /// Goes down a dotted key, in any spelling. A name with dots in it matches as well.
-    pub(super) fn at(&self, key: &str) -> Self {
+    pub(crate) fn at(&self, key: &str) -> Self {
         let wanted = Segment::parse(key);
         let wanted: Vec<&str> = wanted.iter().flat_map(|segment| segment.text.split('.')).collect();
         let strip = |&(property, mut path): &(&'a Property, &'a [Segment])| {

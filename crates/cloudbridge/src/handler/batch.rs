@@ -3,7 +3,7 @@
 use std::ops::Deref;
 
 use super::{Ack, Delivery, Failure, FailureKind, FromDelivery, Needs, State};
-use crate::{BoxError, CancellationToken, Cloud};
+use crate::{BoxError, CancellationToken};
 
 /// The messages of one poll, as a handler's first argument. It is never empty.
 ///
@@ -105,12 +105,6 @@ impl BatchArgument for CancellationToken {
     }
 }
 
-impl BatchArgument for Cloud {
-    fn from_batch(deliveries: &[Delivery]) -> Result<Self, BoxError> {
-        same_for_all(deliveries)
-    }
-}
-
-fn same_for_all<T: FromDelivery>(deliveries: &[Delivery]) -> Result<T, BoxError> {
+pub(crate) fn same_for_all<T: FromDelivery>(deliveries: &[Delivery]) -> Result<T, BoxError> {
     T::from_delivery(deliveries.first().ok_or("a batch is never empty")?)
 }

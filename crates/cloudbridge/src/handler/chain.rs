@@ -7,14 +7,10 @@ use std::time::Duration;
 use futures_util::future::{BoxFuture, FutureExt};
 
 use super::gather::BatchPlace;
-use super::options::Parts;
 use super::{
-    Call, CallOne, Context, Delivery, Erased, Failure, FailureKind, ListenerSettings, Running,
-    Shape,
+    Call, CallOne, Context, Delivery, Erased, Failure, FailureKind, ListenerSettings, Middleware,
+    Running, Services, Shape,
 };
-use crate::layers::babel::{Gate, Unseal};
-use crate::queue::consume::plan::time;
-use crate::send::claim_check;
 use crate::{BoxError, ErrorKind, Message, async_trait, support};
 
 /// How long a handler has to wind up once its token is cancelled.
@@ -54,27 +50,25 @@ impl Chain {
     pub(crate) async fn open(
         context: &Context,
         settings: &ListenerSettings,
-        parts: &Parts,
+        middleware: &Middleware,
         handler: &Arc<Erased>,
         keeps_poison: bool,
     ) -> crate::Result<Arc<Self>> {
+        let Middleware { interceptors: own, after_hooks, error_handlers, idempotency } = middleware;
+        let Services { interceptors: of_all, format, .. } = &*context.services;
         // These act on the way out, so the first registered must be the innermost.
-        let outward = parts.after_hooks.iter().rev().chain(parts.error_handlers.iter().rev());
-        let mut interceptors: Vec<_> = parts.interceptors.iter().chain(outward).cloned().collect();
-        interceptors.extend_from_slice(context.cloud.interceptors());
+        let outward = after_hooks.iter().rev().chain(error_handlers.iter().rev());
+        let mut interceptors: Vec<_> = own.iter().chain(outward).chain(of_all).cloned().collect();
 
         // The engine's own steps come last.
         if context.has_envelopes {
-            context.cloud.layers().check(handler.needs.urns.as_ref())?;
-            let strategy = settings.on_unknown_urn.unwrap_or_default();
-            let (release_delay, handler) = (time(settings.unknown_urn_delay), handler.clone());
-            interceptors.push(Arc::new(Gate { handler, strategy, release_delay, keeps_poison }));
+            interceptors.push(format.gate(settings, handler, keeps_poison)?);
         }
-        if let Some(idempotency) = parts.idempotency.clone() {
-            interceptors.push(Arc::new(idempotency.open(context).await?));
+        if let Some(idempotency) = idempotency {
+            interceptors.push(idempotency.interceptor_for(context).await?);
         }
         if context.has_envelopes {
-            interceptors.push(Arc::new(Unseal));
+            interceptors.push(format.clone().unsealer());
         }
         Ok(Arc::new(Self { interceptors, handler: handler.clone() }))
     }
@@ -117,7 +111,7 @@ impl Chain {
 
 /// For each attempt anew, so that a message which waits holds no large body.
 async fn claim(delivery: &Delivery) -> Result<Message, Failure> {
-    let claimed = claim_check::claim(&delivery.call().context.cloud, &delivery.held().parcel).await;
+    let claimed = delivery.call().context.services.claim_check.claim(&delivery.held().parcel).await;
     claimed.map_err(|error| match error.kind() {
         ErrorKind::InvalidData => Failure::new(FailureKind::Decode, error),
         _ => Failure::new(FailureKind::Error, error),

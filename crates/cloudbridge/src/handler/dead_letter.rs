@@ -7,18 +7,12 @@ use std::time::Duration;
 use cloudbridge_core::clock;
 
 use super::{Context, Failure, FailureKind, Held};
-use crate::layers::babel::binding::Unfit;
-use crate::layers::babel::envelope::{self, Reason, poison_record};
-use crate::send::Draft;
-use crate::wire::Parcel;
-use crate::{
-    BoxError, Capabilities, Error, ErrorKind, Headers, Message, QueueClient, Result, async_trait,
-    headers, support,
-};
+use crate::wire::{Cause, Parcel};
+use crate::{BoxError, Error, ErrorKind, Headers, Message, Result, async_trait, headers, support};
 
 const MAX_ERROR_BYTES: usize = 1000;
 
-/// Keeps what has failed for good. The default is the dead-letter queue's [`QueueClient`].
+/// Keeps what has failed for good. The default is the dead-letter queue's [`QueueClient`](crate::QueueClient).
 #[async_trait]
 pub trait DeadLetterPublisher: Send + Sync + 'static {
     /// Returns `Ok` only once the letter is safe, because the original is then acknowledged. After
@@ -66,10 +60,10 @@ impl DeadLetter {
     pub(crate) async fn publish_to(
         &self,
         publisher: &dyn DeadLetterPublisher,
-        Context { listener, queue, cloud, .. }: &Context,
+        Context { listener, queue, services, .. }: &Context,
     ) -> Result<()> {
         // Room for the tries that a send makes by itself.
-        let limit = cloud.config().settings.messaging.call_timeout().saturating_mul(4);
+        let limit = services.call_timeout.saturating_mul(4);
         let refused = |cause| Error::new(ErrorKind::Other, "it was not taken").with_source(cause);
         let published =
             support::with_deadline(limit, async { publisher.publish(self).await.map_err(refused) });
@@ -98,42 +92,33 @@ impl DeadLetter {
         self.cause().into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
     }
 
-    /// The body that BabelQueue's SDKs expect. What the version gate has stopped has none.
-    fn babelqueue_record(&self) -> Option<Vec<u8>> {
-        let kind = self.failure.kind();
-        let block = |reason| {
-            let failed_at = clock::epoch_millis(clock::now()).try_into().unwrap_or(i64::MAX);
-            let block = envelope::DeadLetter::new(reason, &self.queue, self.attempts.into());
-            let block = block.with_error(self.error_text()).with_exception(kind.to_string());
-            block.with_failed_at(failed_at)
+    /// An envelope with the cause written into it, as its format has that.
+    fn body_with_cause(&self) -> Option<Vec<u8>> {
+        let (reading, kind) = (self.held.reading.as_ref()?, self.failure.kind());
+        let cause = Cause {
+            queue: &self.queue,
+            attempts: self.attempts,
+            kind: kind.to_string(),
+            error: self.error_text(),
+            is_unknown_type: kind == FailureKind::UnknownUrn,
         };
-        match self.held.reading.as_ref()? {
-            Err(Unfit::Version(_)) => None,
-            Err(Unfit::Poison(_)) => {
-                Some(poison_record(self.message().body(), &block(Reason::Poison)))
-            }
-            Ok(envelope) => {
-                let is_unknown = kind == FailureKind::UnknownUrn;
-                let reason = if is_unknown { Reason::UnknownUrn } else { Reason::Failed };
-                let mut record = envelope.annotate(&block(reason));
-                record.set_attempts(self.attempts.into());
-                Some(record.encode())
-            }
-        }
+        reading.with_failure(self.message().body(), &cause)
     }
 
     /// What to send, best first, and whether each tells the whole cause.
-    pub(crate) fn forms(&self, queue: &Capabilities) -> impl Iterator<Item = (Parcel, bool)> {
+    pub(crate) fn forms(
+        &self,
+        fits: impl FnOnce(&Parcel) -> bool,
+    ) -> impl Iterator<Item = (Parcel, bool)> {
         let copy = || Parcel { not_before: None, only_for: None, ..self.held.parcel.clone() };
-        let record = self.babelqueue_record().map(|record| {
+        let record = self.body_with_cause().map(|record| {
             let mut parcel = copy();
             parcel.message = parcel.message.with_body(record);
             parcel.message.headers_mut().retain(|name, _| !headers::CAUSE.contains(&name.as_str()));
             (parcel, true)
         });
         // In object storage a record would hide its cause from filters and from a redrive.
-        let record =
-            record.filter(|(parcel, _)| Draft::Copy(parcel.clone()).prepare(queue, None).is_ok());
+        let record = record.filter(|(parcel, _)| fits(parcel));
         let cause = self.cause();
         let with_headers = [cause.len(), 2, 0].into_iter().map(move |count| {
             let mut parcel = copy();
@@ -163,31 +148,6 @@ impl DeadLetter {
             (headers::SOURCE_ID, self.held.id.clone()),
         ]
     }
-}
-
-#[async_trait]
-impl DeadLetterPublisher for QueueClient {
-    async fn publish(&self, letter: &DeadLetter) -> Result<(), BoxError> {
-        self.endpoint.open_to_keep().await.map_err(self.endpoint.failed_to("send to"))?;
-        let open = self.endpoint.open().await.map_err(self.endpoint.failed_to("send to"))?;
-        let mut refusal = None;
-        for (parcel, has_cause) in letter.forms(open.capabilities()) {
-            match self.send_one(Draft::Copy(parcel)).await {
-                Ok(_) => {
-                    letter.warn_unless(has_cause);
-                    return Ok(());
-                }
-                Err(error) if does_not_fit(&error) => refusal = Some(error),
-                Err(error) => return Err(error.into()),
-            }
-        }
-        Err(refusal.map_or_else(|| "the dead letter has no form".into(), Into::into))
-    }
-}
-
-fn does_not_fit(error: &Error) -> bool {
-    use ErrorKind::{InvalidInput, TooLarge, Unsupported};
-    matches!(error.kind(), TooLarge | InvalidInput | Unsupported)
 }
 
 impl fmt::Debug for DeadLetter {

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cloudbridge_core::clock;
+use cloudbridge_envelope::UnknownUrnStrategy;
 
 use super::{Context, Delivery, Failure, FailureKind, ListenerSettings, RetryPolicy, Verdict};
-use crate::layers::babel::UnknownUrnStrategy;
 use crate::support::catch_sync;
 use crate::telemetry::Count;
 

@@ -1,5 +1,4 @@
 use std::any::{Any, TypeId};
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -10,25 +9,11 @@ use futures_util::task::AtomicWaker;
 use tokio::sync::SetOnce;
 use tokio_util::task::TaskTracker;
 
-use super::{Ack, ClaimHandle, Failure, FailureKind, Held, Next, Verdict};
-use crate::layers::babel::{Envelope, Secrets};
+use super::secrets::Secrets;
+use super::{Ack, ClaimHandle, Context, Failure, FailureKind, Held, Next, Verdict};
 use crate::support::lock;
-use crate::telemetry::Probe;
-use crate::{CancellationToken, Cloud, Message};
-
-pub(crate) type States = BTreeMap<TypeId, Arc<dyn Any + Send + Sync>>;
-
-/// What all deliveries from one queue to one listener share.
-pub(crate) struct Context {
-    pub(crate) listener: String,
-    pub(crate) queue: String,
-    pub(crate) cloud: Cloud,
-    pub(crate) states: States,
-    pub(crate) has_envelopes: bool,
-    /// Keeps apart the idempotency keys of listeners that get the same messages.
-    pub(crate) scope: crate::layers::idempotency::Scope,
-    pub(crate) probe: Probe,
-}
+use crate::wire::Reading;
+use crate::{CancellationToken, Message};
 
 /// One use of a handler slot, for one message or for a batch.
 pub(crate) struct Call {
@@ -151,8 +136,8 @@ impl Attempt {
 pub struct Delivery {
     attempt: Arc<Attempt>,
     changed: Option<Message>,
-    /// Set once it is accepted, and again once it is decrypted.
-    pub(crate) envelope: Option<Arc<Envelope>>,
+    /// Set once its envelope is accepted, and again once that is decrypted.
+    pub(crate) accepted: Option<Arc<dyn Reading>>,
     /// Carries the rest of the chain through a tower service.
     pub(crate) next: Option<Next>,
 }
@@ -160,7 +145,7 @@ pub struct Delivery {
 impl Delivery {
     pub(crate) fn new(held: Arc<Held>, number: u32, call: Arc<Call>) -> Self {
         let attempt = Attempt { held, outcome: Outcome::default(), call, number };
-        Self { attempt: Arc::new(attempt), changed: None, envelope: None, next: None }
+        Self { attempt: Arc::new(attempt), changed: None, accepted: None, next: None }
     }
 
     /// The only delivery of a new call. It takes over the allocations of `spare`, an earlier such
@@ -192,13 +177,6 @@ impl Delivery {
     /// Lets an interceptor change what the handler gets. A retry or a dead letter is of the original.
     pub fn message_mut(&mut self) -> &mut Message {
         self.changed.get_or_insert_with(|| self.attempt.held.parcel.message.clone())
-    }
-
-    /// The BabelQueue envelope, on a listener that takes them and if the body is one. Only the
-    /// handler sees its data decrypted.
-    pub fn envelope(&self) -> Option<&Envelope> {
-        let received = || self.held().reading.as_ref()?.as_ref().ok();
-        self.envelope.as_ref().or_else(received).map(Arc::as_ref)
     }
 
     /// The broker's id, the same on every delivery of the message.
@@ -240,6 +218,11 @@ impl Delivery {
     /// A handle to settle this attempt by hand.
     pub fn ack_handle(&self) -> Ack {
         Ack::new(self.attempt.clone())
+    }
+
+    /// Its envelope as far as the chain has come, or else as it was received.
+    pub(crate) fn reading(&self) -> Option<&dyn Reading> {
+        self.accepted.as_deref().or(self.held().reading.as_deref())
     }
 
     pub(crate) fn held(&self) -> &Held {

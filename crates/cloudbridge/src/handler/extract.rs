@@ -7,7 +7,7 @@ use std::ops::Deref;
 use serde::de::DeserializeOwned;
 
 use super::{Ack, Delivery};
-use crate::{BoxError, Bytes, CancellationToken, Cloud, Message};
+use crate::{BoxError, Bytes, CancellationToken, Message};
 
 /// Something that a handler can take as an argument.
 #[diagnostic::on_unimplemented(
@@ -124,5 +124,4 @@ extractors! {
     Bytes: |delivery| delivery.message().body().clone(),
     Delivery: |delivery| delivery.clone(),
     CancellationToken: |delivery| delivery.cancellation_token(),
-    Cloud: |delivery| delivery.call().context.cloud.clone(),
 }

@@ -10,10 +10,8 @@ use futures_util::task::AtomicWaker;
 use tokio::time::Instant;
 
 use crate::CancellationToken;
-use crate::layers::babel::Envelope;
-use crate::layers::babel::binding::Unfit;
 use crate::support::lock;
-use crate::wire::Parcel;
+use crate::wire::{Parcel, Reading};
 
 /// One delivery, shared by all who deal with it.
 pub(crate) struct Held {
@@ -21,7 +19,9 @@ pub(crate) struct Held {
     pub(crate) receipt: Receipt,
     pub(crate) parcel: Parcel,
     /// On a listener that takes envelopes.
-    pub(crate) reading: Option<Result<Arc<Envelope>, Unfit>>,
+    pub(crate) reading: Option<Arc<dyn Reading>>,
+    /// Of a stream's record.
+    pub(crate) shard: Option<Arc<str>>,
     pub(crate) sent_at: Option<SystemTime>,
     /// A stream's record has none of its own, and so the default.
     pub(crate) lease: LeaseView,

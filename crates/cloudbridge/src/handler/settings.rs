@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use cloudbridge_envelope::UnknownUrnStrategy;
 use serde::{Deserialize, Serialize};
 
 use super::RetrySettings;
 use crate::config::{OutOfRange, Written};
-use crate::layers::babel::UnknownUrnStrategy;
 
 /// The most of any count of messages, so that sums of them cannot overflow.
 const MAX_COUNT: usize = 1_000_000;

@@ -4,8 +4,7 @@ use std::sync::{LazyLock, mpsc};
 
 use tokio::runtime::{Builder, Handle, Runtime, RuntimeFlavor};
 
-use super::{Call, Failure, Running};
-use crate::layers::babel::trace;
+use super::{Call, Failure, Running, trace};
 use crate::{BoxError, support};
 
 /// Used only as a pool of threads. The application's runtime would wait for its own when it ends,

@@ -83,6 +83,11 @@ impl Caller {
         Self { timeout, hidden: Arc::new(hidden), probe: None }
     }
 
+    /// The deadline of one try.
+    pub(crate) fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
     pub(crate) fn guard<D: ?Sized>(&self, driver: Arc<D>) -> Guarded<D> {
         Guarded { driver, caller: self.clone() }
     }

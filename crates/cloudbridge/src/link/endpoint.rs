@@ -1,13 +1,26 @@
 //! A queue or stream by its logical name: where it is, and opening it.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
+use serde::{Deserialize, Serialize};
+
 use super::{Lazy, Link};
-use crate::config::MissingQueue;
 use crate::support::{self, lock};
 use crate::telemetry::Probe;
 use crate::{Error, ErrorKind, Result};
+
+/// Past this many queues or streams, those that no client holds are forgotten.
+const KEPT_ENDPOINTS: usize = 4096;
+
+/// What the first use of a queue or stream does if there is none.
+#[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum MissingQueue {
+    Fail,
+    Create,
+}
 
 /// What differs between queues and streams.
 pub(crate) trait Resource: Send + Sync + Sized + 'static {
@@ -138,5 +151,25 @@ impl<R: Resource> fmt::Display for Endpoint<R> {
         let alias = (name != destination).then(|| format!(" (destination {destination:?})"));
         let names = self.link.caller.hide_in(format!("{name:?}{}", alias.unwrap_or_default()));
         write!(f, "{} {names} on {}", R::NOUN, self.link.provider)
+    }
+}
+
+/// The endpoints in use, by name. They are kept so that all clients of one share their batches.
+pub(crate) struct Endpoints<R: Resource>(Mutex<HashMap<String, Arc<Endpoint<R>>>>);
+
+impl<R: Resource> Endpoints<R> {
+    pub(crate) fn new() -> Self {
+        Self(Mutex::default())
+    }
+
+    pub(crate) fn get_or(&self, name: &str, new: impl FnOnce() -> Endpoint<R>) -> Arc<Endpoint<R>> {
+        let mut all = lock(&self.0);
+        if let Some(endpoint) = all.get(name) {
+            return endpoint.clone();
+        }
+        if all.len() >= KEPT_ENDPOINTS {
+            all.retain(|_, endpoint| Arc::strong_count(endpoint) > 1);
+        }
+        all.entry(name.to_owned()).or_insert(Arc::new(new())).clone()
     }
 }

@@ -8,6 +8,7 @@ mod endpoint;
 mod lazy;
 mod object;
 mod queue;
+mod secret;
 mod store;
 mod stream;
 
@@ -23,20 +24,21 @@ use cloudbridge_core::queue::QueueDriver;
 use cloudbridge_core::stream::StreamDriver;
 
 pub(crate) use self::call::{Caller, Guarded, Repeat, Tries};
-pub(crate) use self::endpoint::{Endpoint, Resource};
+pub(crate) use self::endpoint::{Endpoint, Endpoints, MissingQueue, Resource};
 use self::lazy::Lazy;
+pub(crate) use self::secret::open_secrets;
 pub(crate) use self::stream::Change;
-use crate::config::{Config, Part, Target, explain_absence};
+use crate::config::{Config, OptionalService, Service, Target};
 use crate::telemetry::{Probe, Recorder};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// A connection, and its services once they have been built.
 pub(crate) struct Link {
     /// In upper case, as messages show it.
     pub(crate) provider: String,
     pub(crate) caller: Caller,
-    pub(crate) call_timeout: Duration,
     connection: Arc<dyn Connection>,
+    optional_services: &'static [OptionalService],
     is_set_by_secret: bool,
     recorder: Option<Arc<dyn Recorder>>,
     queues: Lazy<Guarded<dyn QueueDriver>>,
@@ -51,14 +53,17 @@ impl Link {
         target: &Target,
         connection: Arc<dyn Connection>,
         config: &Config,
+        call_timeout: Duration,
         recorder: Option<Arc<dyn Recorder>>,
     ) -> Arc<Self> {
-        let call_timeout = config.settings.messaging.call_timeout();
         Arc::new(Self {
             provider: target.provider.to_uppercase(),
             caller: Caller::new(call_timeout, config.hidden_in("cloud")),
-            call_timeout,
             connection,
+            optional_services: config
+                .providers
+                .known_as(target.provider)
+                .map_or(&[], |it| it.services),
             is_set_by_secret: !config.hidden_in(&target.section()).is_empty(),
             recorder,
             queues: Lazy::default(),
@@ -78,8 +83,8 @@ impl Link {
         self.connection.is_durable()
     }
 
-    pub(crate) fn hide_secrets(&self, error: Error) -> Error {
-        self.caller.hide(error)
+    pub(crate) fn is_local(&self) -> bool {
+        self.connection.is_local()
     }
 
     pub(crate) fn queue_probe(&self, name: &str) -> Probe {
@@ -92,15 +97,15 @@ impl Link {
     }
 
     pub(crate) async fn queues(&self) -> Result<&Guarded<dyn QueueDriver>> {
-        self.queues.get(|| self.build(Some(Part::Queues), || self.connection.queues())).await
+        self.queues.get(|| self.build(Some(Service::Queues), || self.connection.queues())).await
     }
 
     pub(crate) async fn streams(&self) -> Result<&Guarded<dyn StreamDriver>> {
-        self.streams.get(|| self.build(Some(Part::Streams), || self.connection.streams())).await
+        self.streams.get(|| self.build(Some(Service::Streams), || self.connection.streams())).await
     }
 
     pub(crate) async fn kv(&self, spec: &KvSpec) -> Result<&Guarded<dyn KvDriver>> {
-        self.kv.get(|| self.build(Some(Part::Kv), || self.connection.kv(spec))).await
+        self.kv.get(|| self.build(Some(Service::Kv), || self.connection.kv(spec))).await
     }
 
     pub(crate) async fn outbox(&self) -> Result<&Guarded<dyn OutboxStore>> {
@@ -113,13 +118,23 @@ impl Link {
 
     async fn build<D: ?Sized, F: Future<Output = Result<Arc<D>>>>(
         &self,
-        part: Option<Part>,
+        service: Option<Service>,
         build: impl Fn() -> F,
     ) -> Result<Guarded<D>> {
-        match (self.caller.call(Repeat::Safe, build).await, part) {
-            (Ok(driver), _) => Ok(self.caller.guard(driver)),
-            (Err(error), Some(part)) => Err(explain_absence(&self.provider, part, error)),
-            (Err(error), None) => Err(error),
+        let built = self.caller.call(Repeat::Safe, build).await;
+        Ok(self.caller.guard(built.map_err(|error| self.name_missing_feature(service, error))?))
+    }
+
+    /// A provider that was built without a service can only say that it has none.
+    fn name_missing_feature(&self, service: Option<Service>, error: Error) -> Error {
+        match self.optional_services.iter().find(|it| Some(it.service) == service && !it.is_built) {
+            Some(OptionalService { name, feature, .. })
+                if error.kind() == ErrorKind::Unsupported =>
+            {
+                let problem = format!("this build has no {name}; turn on the feature `{feature}`");
+                Error::new(ErrorKind::Unsupported, problem)
+            }
+            _ => error,
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Which calls of an object store and of a secret store are repeated.
+//! Which calls of an object store are repeated.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -7,7 +7,6 @@ use cloudbridge_core::object::{
     Access, Chunk, Commit, Listed, Location, ObjectCapabilities, ObjectDriver, ObjectInfo, Part,
     Precondition, Upload, WriteOptions,
 };
-use cloudbridge_core::secret::{Fetched, SecretDriver};
 use cloudbridge_core::{Cursor, Page};
 
 use super::{Caller, Guarded, Repeat};
@@ -98,12 +97,6 @@ impl Guarded<dyn Upload> {
 
     pub(crate) async fn abort(&self) -> Result<()> {
         self.caller.call(Repeat::Patient, || self.driver.abort()).await
-    }
-}
-
-impl Guarded<dyn SecretDriver> {
-    pub(crate) async fn get(&self, name: &str) -> Result<Fetched> {
-        self.caller.call(Repeat::Patient, || self.driver.get(name)).await
     }
 }
 

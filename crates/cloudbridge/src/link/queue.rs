@@ -41,8 +41,19 @@ impl Guarded<dyn QueueDriver> {
         self.driver.foresee(spec)
     }
 
+    pub(crate) fn listed_name(&self, spec: &QueueSpec) -> String {
+        self.driver.listed_name(spec)
+    }
+
     pub(crate) fn dead_letter_name(&self, spec: &QueueSpec, suffix: &str) -> Result<String> {
         self.driver.dead_letter_name(spec, suffix).map_err(|error| self.caller.hide(error))
+    }
+}
+
+impl Guarded<dyn Queue> {
+    /// One try. The sender repeats what has failed, as it knows which entries must keep their order.
+    pub(crate) async fn send_batch(&self, batch: Vec<Outgoing>) -> Vec<Result<String>> {
+        self.caller.timed_batch(Operation::Send, batch.len(), self.driver.send(batch)).await
     }
 }
 
@@ -52,9 +63,8 @@ impl Queue for Guarded<dyn Queue> {
         self.driver.capabilities()
     }
 
-    /// One try. The sender repeats what has failed, as it knows which entries must keep their order.
     async fn send(&self, batch: Vec<Outgoing>) -> Result<Vec<Result<String>>> {
-        Ok(self.caller.timed_batch(Operation::Send, batch.len(), self.driver.send(batch)).await)
+        Ok(self.send_batch(batch).await)
     }
 
     async fn subscribe(&self, options: &SubscribeOptions) -> Result<Arc<dyn Subscription>> {

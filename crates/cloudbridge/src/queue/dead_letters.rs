@@ -1,10 +1,15 @@
-//! Finds where a queue's dead letters go.
+//! Finds where a queue's dead letters go, and sends them there.
 
 use std::sync::Arc;
 
-use super::QueueClient;
+use cloudbridge_core::queue::Outgoing;
+
+use super::{Open, QueueClient};
+use crate::handler::{DeadLetter, DeadLetterPublisher};
 use crate::link::Link;
-use crate::{Capabilities, Error, ErrorKind, Result};
+use crate::send::Draft;
+use crate::wire::Parcel;
+use crate::{BoxError, Capabilities, Error, ErrorKind, Result, async_trait};
 
 pub(crate) enum DeadLetterRoute {
     Queue(QueueClient),
@@ -44,7 +49,7 @@ impl QueueClient {
     async fn native_dead_letters(&self) -> Result<Option<Self>> {
         let spec = self.endpoint.existing().await?.driver.native_dead_letters();
         let endpoint = spec.map(|spec| Arc::new(self.endpoint.named_by_broker(spec)));
-        Ok(endpoint.map(|endpoint| Self::new(self.cloud.clone(), endpoint)))
+        Ok(endpoint.map(|endpoint| Self { registry: self.registry.clone(), endpoint }))
     }
 
     /// `chosen` is a listener's own `deadLetter`, which beats the queue's.
@@ -60,7 +65,7 @@ impl QueueClient {
         chosen: Option<&str>,
         capabilities: &Capabilities,
     ) -> Result<DeadLetterRoute> {
-        let (endpoint, settings) = (&self.endpoint, &self.cloud.config().settings);
+        let Self { registry, endpoint } = self;
         let refuse = |kind, problem| Err(Error::new(kind, problem));
 
         let name = match chosen.or(endpoint.settings.dead_letter.as_deref()) {
@@ -83,21 +88,26 @@ impl QueueClient {
             Some(name) => name.to_owned(),
             None => {
                 let driver = endpoint.link.queues().await?;
-                driver.dead_letter_name(&endpoint.spec, &settings.messaging.dlq_suffix)?
+                driver.dead_letter_name(&endpoint.spec, &registry.messaging.dlq_suffix)?
             }
         };
 
-        let queue = if settings.queue(&name).is_some() {
-            self.cloud.queue(&name)
+        let queue = if registry.configured.get(&name).is_some() {
+            registry.queue(&name)
         } else {
             let sibling = endpoint.sibling(&name, capabilities);
-            QueueClient::new(self.cloud.clone(), Arc::new(sibling))
+            Self { registry: registry.clone(), endpoint: Arc::new(sibling) }
         };
         if self.is_fed_by(&queue).await? {
             return refuse(ErrorKind::Config, "`deadLetter` names the queue itself");
         }
         queue.check_keeps_for(&endpoint.link)?;
         Ok(DeadLetterRoute::Queue(queue))
+    }
+
+    /// The copy as the driver would get it, without the claim check.
+    pub(super) fn prepare_copy(&self, open: &Open, copy: Parcel) -> Result<Outgoing> {
+        Draft::Copy(copy).prepare(open.capabilities(), &*self.registry.format, None)
     }
 
     /// Refuses to be the only place of messages that `source` would have kept longer.
@@ -132,4 +142,29 @@ impl QueueClient {
             Err(error) => Err(self.endpoint.failed_to("open")(error)),
         }
     }
+}
+
+#[async_trait]
+impl DeadLetterPublisher for QueueClient {
+    async fn publish(&self, letter: &DeadLetter) -> Result<(), BoxError> {
+        self.endpoint.open_to_keep().await.map_err(self.endpoint.failed_to("send to"))?;
+        let open = self.endpoint.open().await.map_err(self.endpoint.failed_to("send to"))?;
+        let mut refusal = None;
+        for (parcel, has_cause) in letter.forms(|it| self.prepare_copy(&open, it.clone()).is_ok()) {
+            match self.send_one(Draft::Copy(parcel)).await {
+                Ok(_) => {
+                    letter.warn_unless(has_cause);
+                    return Ok(());
+                }
+                Err(error) if does_not_fit(&error) => refusal = Some(error),
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Err(refusal.map_or_else(|| "the dead letter has no form".into(), Into::into))
+    }
+}
+
+fn does_not_fit(error: &Error) -> bool {
+    use ErrorKind::{InvalidInput, TooLarge, Unsupported};
+    matches!(error.kind(), TooLarge | InvalidInput | Unsupported)
 }

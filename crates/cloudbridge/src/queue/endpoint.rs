@@ -8,14 +8,13 @@ use cloudbridge_core::Capabilities;
 use cloudbridge_core::queue::{Queue, QueueSpec, SubscribeOptions, Subscription};
 use tokio::time::Instant;
 
+use super::QueueSettings;
 use super::outlet::QueueOutlet;
-use crate::config::{MissingQueue, QueueSettings};
-use crate::layers::babel::binding;
-use crate::link::{self, Guarded, Link, Resource};
+use crate::link::{self, Link, MissingQueue, Resource};
 use crate::send::sender::Sender;
 use crate::support::lock;
 use crate::telemetry::Probe;
-use crate::{Error, ErrorKind, Message, Result, SendOptions};
+use crate::{Error, ErrorKind, Result};
 
 /// An idle subscription can expire, so a topic is checked again after this long.
 const AUDIENCE_LASTS: Duration = Duration::from_secs(2);
@@ -35,7 +34,6 @@ pub(crate) struct QueueResource {
 
 pub(crate) struct Open {
     pub(crate) driver: Arc<dyn Queue>,
-    guarded: Arc<Guarded<dyn Queue>>,
     pub(super) sender: Sender<QueueOutlet>,
 }
 
@@ -57,14 +55,14 @@ impl Resource for QueueResource {
 
     async fn open(at: &Endpoint) -> Result<Open> {
         at.check_name()?;
-        let guarded = Arc::new(at.link.queues().await?.open(&at.spec_in_use()).await?);
-        if at.resource.needs_order && !guarded.capabilities().ordering.is_supported() {
+        let driver = Arc::new(at.link.queues().await?.open(&at.spec_in_use()).await?);
+        if at.resource.needs_order && !driver.capabilities().ordering.is_supported() {
             let problem = "it is configured as ordered, but the queue that exists cannot keep order; \
                            create an ordered queue and move the messages there, or remove `ordered`";
             return Err(Error::new(ErrorKind::Unsupported, problem));
         }
-        let outlet = QueueOutlet(guarded.reporting_to(&at.probe));
-        Ok(Open { sender: Sender::new(outlet, &at.link), driver: guarded.clone(), guarded })
+        let outlet = QueueOutlet(driver.reporting_to(&at.probe));
+        Ok(Open { sender: Sender::new(outlet, &at.link), driver })
     }
 
     async fn create(at: &Endpoint) -> Result<()> {
@@ -165,7 +163,7 @@ impl Endpoint {
         probe: &Probe,
     ) -> Result<Arc<dyn Subscription>> {
         let subscribe = || async {
-            self.existing().await?.guarded.reporting_to(probe).subscribe(options).await
+            self.existing().await?.sender.outlet().0.reporting_to(probe).subscribe(options).await
         };
         match subscribe().await {
             Err(error) if error.kind() == ErrorKind::NotFound && self.creates().await? => {
@@ -180,19 +178,6 @@ impl Endpoint {
         QueueResource::create(self).await?;
         self.forget();
         Ok(())
-    }
-
-    /// On a queue of envelopes a body that is sent as it is must be one, and gets its headers.
-    pub(crate) fn bind(
-        &self,
-        mut message: Message,
-        mut options: SendOptions,
-    ) -> Result<(Message, SendOptions)> {
-        if self.settings.is_babelqueue() == Some(true) {
-            binding::project(&binding::accepted(&message, ErrorKind::InvalidInput)?, &mut message);
-            options.envelope_of = Some(self.name.clone());
-        }
-        Ok((message, options))
     }
 
     pub(crate) fn check_name(&self) -> Result<()> {

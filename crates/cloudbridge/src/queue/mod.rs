@@ -5,9 +5,13 @@ mod borrow;
 pub(crate) mod consume;
 mod dead_letters;
 mod endpoint;
+pub(crate) mod options;
 mod outlet;
 mod peek;
 mod redrive;
+mod registry;
+mod settings;
+pub(crate) mod shared_options;
 mod transaction;
 mod transfer;
 
@@ -19,25 +23,23 @@ pub use cloudbridge_core::queue::{QueueStats, Stored};
 pub(crate) use self::dead_letters::DeadLetterRoute;
 pub(crate) use self::endpoint::{Endpoint, Open};
 pub use self::peek::Peek;
+pub(crate) use self::registry::QueueRegistry;
+pub(crate) use self::settings::{Messaging, QueueSettings};
 pub use self::transfer::{Transfer, Transferred};
 pub use crate::send::SendOptions;
 use crate::send::{Draft, can_emulate_delay, not_ordered};
 use crate::telemetry::TraceHeaders;
 use crate::wire::Parcel;
-use crate::{Capabilities, Cloud, Error, ErrorKind, Message, Result, Support};
+use crate::{Capabilities, Error, ErrorKind, Message, Result, Support};
 
-/// One queue, from [`Cloud::queue`]. It is cheap to clone, and concurrent sends share requests.
+/// One queue, from [`Cloud::queue`](crate::Cloud::queue). It is cheap to clone, and concurrent sends share requests.
 #[derive(Clone)]
 pub struct QueueClient {
-    pub(crate) cloud: Cloud,
+    pub(crate) registry: Arc<QueueRegistry>,
     pub(crate) endpoint: Arc<Endpoint>,
 }
 
 impl QueueClient {
-    pub(crate) fn new(cloud: Cloud, endpoint: Arc<Endpoint>) -> Self {
-        Self { cloud, endpoint }
-    }
-
     /// The logical name.
     pub fn name(&self) -> &str {
         &self.endpoint.name
@@ -46,6 +48,19 @@ impl QueueClient {
     /// The provider's name for it.
     pub fn destination(&self) -> &str {
         &self.endpoint.spec.destination
+    }
+
+    /// The name under which [`Cloud::queue_names`](crate::Cloud::queue_names) lists it. That is its
+    /// destination, unless the provider adds to it, as SQS adds `.fifo` for an ordered queue.
+    pub async fn listed_name(&self) -> Result<String> {
+        let driver = self.endpoint.link.queues().await.map_err(self.endpoint.failed_to("name"))?;
+        Ok(driver.listed_name(&self.endpoint.spec))
+    }
+
+    /// Whether its name or its configuration asks for order, so that it would be created ordered.
+    /// [`capabilities`](Self::capabilities) tells whether the queue that exists keeps order.
+    pub fn is_declared_ordered(&self) -> bool {
+        self.endpoint.spec.ordered
     }
 
     /// Whether its messages outlast this process.
@@ -120,9 +135,22 @@ impl QueueClient {
         Ok(capabilities)
     }
 
+    /// On a queue of envelopes a body that is sent as it is must be one, and gets its headers.
+    pub(crate) fn bind(
+        &self,
+        mut message: Message,
+        mut options: SendOptions,
+    ) -> Result<(Message, SendOptions)> {
+        if self.endpoint.settings.is_babelqueue() == Some(true) {
+            self.registry.format.bind(&mut message)?;
+            options.envelope_of = Some(self.endpoint.name.clone());
+        }
+        Ok((message, options))
+    }
+
     fn draft(&self, message: Message, options: SendOptions) -> Draft {
         let group = message.group().map(str::to_owned);
-        Draft::encoded(self.endpoint.bind(message, options), group)
+        Draft::encoded(self.bind(message, options), group)
     }
 
     pub(crate) async fn send_one(&self, draft: Draft) -> Result<String> {
@@ -150,7 +178,7 @@ impl QueueClient {
         if let Some(refusals) = drafts.iter().map(Draft::refusal).collect::<Option<Vec<_>>>() {
             return Ok(refusals.into_iter().map(Err).collect());
         }
-        Ok(outlet::send(&*self.open_for(drafts).await?, &self.cloud, drafts, trace).await)
+        Ok(outlet::send(&*self.open_for(drafts).await?, &self.registry, drafts, trace).await)
     }
 
     async fn open_for(&self, drafts: &[Draft]) -> Result<Arc<Open>> {

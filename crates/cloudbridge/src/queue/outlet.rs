@@ -3,12 +3,12 @@
 use cloudbridge_core::queue::{Outgoing, Queue};
 use futures_util::TryFutureExt;
 
-use super::Open;
+use super::{Open, QueueRegistry};
+use crate::Result;
 use crate::link::Guarded;
+use crate::send::Draft;
 use crate::send::sender::{Outlet, Rules};
-use crate::send::{Draft, claim_check};
 use crate::telemetry::TraceHeaders;
-use crate::{Cloud, Result};
 
 pub(super) struct QueueOutlet(pub(super) Guarded<dyn Queue>);
 
@@ -33,14 +33,14 @@ impl Outlet for QueueOutlet {
         item.message.group()
     }
 
-    async fn carry(&self, batch: Vec<Outgoing>) -> Result<Vec<Result<String>>> {
-        self.0.send(batch).await
+    async fn carry(&self, batch: Vec<Outgoing>) -> Vec<Result<String>> {
+        self.0.send_batch(batch).await
     }
 }
 
 pub(super) async fn send(
     open: &Open,
-    cloud: &Cloud,
+    registry: &QueueRegistry,
     drafts: &[Draft],
     trace: Option<&TraceHeaders>,
 ) -> Vec<Result<String>> {
@@ -50,7 +50,9 @@ pub(super) async fn send(
         sending
             .add(
                 draft.group(),
-                claim_check::prepare(cloud, draft, capabilities)
+                registry
+                    .claim_check
+                    .prepare(draft, capabilities, &*registry.format)
                     .map_ok(|it| draft.traced(it, trace, capabilities)),
             )
             .await;

@@ -2,14 +2,12 @@
 
 use std::collections::HashSet;
 use std::fmt;
-use std::mem::take;
+use std::sync::Arc;
 
 use cloudbridge_core::queue::{Stored, Subscriber};
 
 use super::{DeadLetterRoute, QueueClient, Transfer};
-use crate::layers::babel::envelope::DeadLetter;
-use crate::layers::babel::{Envelope, binding};
-use crate::wire::{Parcel, headers};
+use crate::wire::{FailureRecord, Format, Parcel, headers};
 use crate::{Error, ErrorKind, Message, Result};
 
 /// What a redrive adds to a move.
@@ -19,7 +17,8 @@ pub(super) struct Redrive {
     source_name: Option<String>,
     only_for: Option<Subscriber>,
     /// Whether the queue is configured to hold envelopes, or not to.
-    format: Option<bool>,
+    has_envelopes: Option<bool>,
+    format: Arc<dyn Format>,
     /// Its dead-letter queue is not the default one, and so is likely to be another queue's too.
     pub(super) is_shared: bool,
     /// BabelQueue's SDKs name a dead letter's queue as its producer did, which may be by a name that
@@ -46,9 +45,6 @@ impl fmt::Display for Stays {
         }
     }
 }
-
-/// The `lang` of the records that CloudBridge writes.
-const OUR_LANGUAGE: &str = "rust";
 
 impl QueueClient {
     /// Moves this queue's dead letters back to it, as they were before they failed. It refuses if
@@ -119,8 +115,8 @@ impl QueueClient {
         let open =
             endpoint.existing().await.map_err(endpoint.failed_to("find the dead letters of"))?;
         let own_name = spec.subscription.as_ref().unwrap_or(&spec.destination);
-        let format = endpoint.settings.is_babelqueue();
-        let has_peers = open.capabilities().has_babelqueue_peers && format != Some(false);
+        let has_envelopes = endpoint.settings.is_babelqueue();
+        let has_peers = open.capabilities().has_babelqueue_peers && has_envelopes != Some(false);
         let is_shared = endpoint.settings.dead_letter.is_some();
         let existing_queues = match has_peers && !is_shared {
             true => self.existing_queues().await?,
@@ -130,7 +126,8 @@ impl QueueClient {
             names: vec![self.name().to_owned(), own_name.clone()],
             source_name: open.driver.source_name(),
             only_for,
-            format,
+            has_envelopes,
+            format: self.registry.format.clone(),
             is_shared,
             existing_queues,
         })
@@ -138,7 +135,7 @@ impl QueueClient {
 
     /// `None` if the broker will not list them.
     async fn existing_queues(&self) -> Result<Option<HashSet<String>>> {
-        let (link, configured) = (&self.endpoint.link, self.cloud.config().queue_names());
+        let (link, configured) = (&self.endpoint.link, self.registry.configured.names());
         let configured = Vec::from_iter(configured.map(str::to_owned));
         match link.queues().await?.list().await {
             Ok(listed) => Ok(Some(listed.into_iter().chain(configured).collect())),
@@ -151,23 +148,24 @@ impl QueueClient {
 }
 
 impl Redrive {
-    fn record(&self, message: &Message) -> Option<DeadLetter> {
+    fn record(&self, message: &Message) -> Option<FailureRecord> {
         // With our own cause beside it, a `dead_letter` member is part of what was sent.
-        let is_plain = self.format == Some(false) || message.header(headers::ERROR_TYPE).is_some();
-        (!is_plain).then(|| DeadLetter::of(message.body())).flatten()
+        let is_plain =
+            self.has_envelopes == Some(false) || message.header(headers::ERROR_TYPE).is_some();
+        (!is_plain).then(|| self.format.failure_record(message)).flatten()
     }
 
     /// The other queue on which it failed, if it names one.
     fn stranger<'a>(
         &self,
         message: &'a Message,
-        record: Option<&'a DeadLetter>,
+        record: Option<&'a FailureRecord>,
         by_broker: Option<&'a str>,
     ) -> Option<&'a str> {
         let original = record.and_then(|record| {
             let existing = self.existing_queues.as_ref();
-            let existing = existing.filter(|_| record.lang() != Some(OUR_LANGUAGE));
-            record.original_queue().filter(|name| existing.is_none_or(|all| all.contains(*name)))
+            let existing = existing.filter(|_| !record.is_ours);
+            record.queue.as_deref().filter(|name| existing.is_none_or(|all| all.contains(*name)))
         });
         let named = message.header(headers::SOURCE_QUEUE).or(original);
         match by_broker.zip(self.source_name.as_deref()) {
@@ -188,21 +186,11 @@ impl Redrive {
             return Err(Stays::OfQueue(other.to_owned()));
         }
 
-        let has_block = record.is_some();
-        let is_envelope = self.format.unwrap_or(message.header(headers::BQ_JOB).is_some());
-        let envelope = if has_block {
-            Some(Envelope::decode(message.body()).map_err(|_| Stays::WithoutEnvelope)?)
-        } else {
-            is_envelope.then(|| binding::read(message).ok()).flatten()
-        };
-        message.headers_mut().retain(|name, _| !headers::CAUSE.contains(&name.as_str()));
-        if let Some(envelope) = envelope {
-            if has_block || envelope.attempts() != Some(0) {
-                *message = take(message).with_body(envelope.redriven().encode());
-            }
-            binding::project(&envelope, message);
-            message.headers_mut().remove(headers::BQ_REPLAY_BYPASS);
+        let is_envelope = self.has_envelopes.unwrap_or(message.header(headers::BQ_JOB).is_some());
+        if (is_envelope || record.is_some()) && !self.format.restore(message, record.is_some()) {
+            return Err(Stays::WithoutEnvelope);
         }
+        message.headers_mut().retain(|name, _| !headers::CAUSE.contains(&name.as_str()));
         parcel.only_for.clone_from(&self.only_for);
         Ok(())
     }

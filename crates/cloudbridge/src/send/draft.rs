@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use crate::store::object::ObjectUrl;
 use crate::telemetry::TraceHeaders;
-use crate::wire::{self, Parcel};
+use crate::wire::{self, Format, Parcel};
 use crate::{Bytes, Error, ErrorKind, Message, Result, headers};
 
 const MAX_ID_BYTES: usize = 1024;
@@ -135,6 +135,7 @@ impl Draft {
     pub(crate) fn prepare(
         self,
         capabilities: &Capabilities,
+        format: &dyn Format,
         stored_at: Option<&ObjectUrl>,
     ) -> Result<Outgoing> {
         let fresh_id = || Uuid::new_v4().to_string();
@@ -177,7 +178,7 @@ impl Draft {
         if native_delay < delay {
             parcel.not_before = Some(clock::now() + delay);
         }
-        let mut outgoing = Outgoing::new(wire::wrap(parcel, capabilities)?);
+        let mut outgoing = Outgoing::new(wire::wrap(parcel, capabilities, format)?);
         outgoing.delay = native_delay;
         outgoing.deduplication_id = deduplication_id;
         Ok(outgoing)

@@ -7,7 +7,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use crate::link::{Caller, Link, Repeat, Tries};
 use crate::support::batcher::{Batcher, Carrier};
-use crate::support::{self, lock};
+use crate::support::lock;
 use crate::{Error, ErrorKind, Result};
 
 /// Bytes that may wait to be sent. Past this, `add` waits for room.
@@ -27,11 +27,8 @@ pub(crate) trait Outlet: Send + Sync + 'static {
     /// Items that have the same one keep their order.
     fn group(item: &Self::Item) -> Option<&str>;
 
-    /// One try, through the link.
-    fn carry(
-        &self,
-        batch: Vec<Self::Item>,
-    ) -> impl Future<Output = Result<Vec<Result<Self::Id>>>> + Send;
+    /// One try, through the link, with a result for each item.
+    fn carry(&self, batch: Vec<Self::Item>) -> impl Future<Output = Vec<Result<Self::Id>>> + Send;
 }
 
 #[derive(Clone, Copy)]
@@ -63,6 +60,10 @@ impl<O: Outlet> Sender<O> {
         let requests = Requests { outlet, rules, caller, busy_groups: Mutex::default() };
         let room = Arc::new(Semaphore::new(BUFFER_BYTES as usize));
         Self { batcher: Batcher::new(requests, rules.parallel), room }
+    }
+
+    pub(crate) fn outlet(&self) -> &O {
+        &self.batcher.carrier().outlet
     }
 
     /// With `keeps_order`, nothing of a group is sent after one of its items has failed.
@@ -102,7 +103,7 @@ impl<O: Outlet> Sending<'_, O> {
         };
 
         let Sender { batcher, room } = self.sender;
-        let size = batcher.carrier().outlet.size(&item);
+        let size = self.sender.outlet().size(&item);
         let charge = u32::try_from(size + ENTRY_BYTES).unwrap_or(u32::MAX).min(BUFFER_BYTES);
         let mut permit = room.clone().try_acquire_many_owned(charge).ok();
         if permit.is_none() {
@@ -164,7 +165,7 @@ impl<O: Outlet> Carrier for Requests<O> {
         let mut tries = self.caller.tries(Repeat::Send);
         loop {
             let request = batch.iter().map(|entry| entry.item.clone()).collect();
-            let results = support::per_entry(batch.len(), self.outlet.carry(request).await);
+            let results = self.outlet.carry(request).await;
             let errors: Vec<Error>;
             (batch, errors) = settle(batch, results, &tries).into_iter().unzip();
             if batch.is_empty() {

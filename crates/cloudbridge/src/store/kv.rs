@@ -180,7 +180,7 @@ impl KvClient {
         let key = &key[..key.floor_char_boundary(200)];
         move |error| {
             let what = format_args!("cannot {action} key {key:?} on {}", self.link.provider);
-            self.link.hide_secrets(error.context(what))
+            self.link.caller.hide(error.context(what))
         }
     }
 }

@@ -6,8 +6,7 @@ use cloudbridge_core::stream::{Stream, StreamSpec};
 
 use super::producer::StreamOutlet;
 use super::{CreateOptions, StreamSettings};
-use crate::config::MissingQueue;
-use crate::link::{self, Change, Guarded, Link, Resource};
+use crate::link::{self, Change, Guarded, Link, MissingQueue, Resource};
 use crate::send::sender::Sender;
 use crate::{Error, ErrorKind, Result};
 

@@ -62,7 +62,7 @@ pub(crate) struct Backlog {
 
 impl ConsumerGroup {
     pub(super) fn new(stream: StreamClient, name: String) -> Self {
-        let kv = Arc::new(stream.cloud.kv());
+        let kv = Arc::new(stream.kv.clone());
         Self { stream, name, checkpoints: kv.clone(), registry: kv }
     }
 

@@ -33,17 +33,18 @@ use futures_util::TryStreamExt;
 pub use self::checkpoint::{Checkpoint, CheckpointStore};
 pub(crate) use self::checkpoint::{Metadata, Suspect};
 pub use self::consume::{Checkpointer, StreamOptions};
-pub(crate) use self::endpoint::{Endpoint, Open, check_name};
+pub(crate) use self::endpoint::{Endpoint, Open, StreamResource, check_name};
 pub use self::group::{ConsumerGroup, ShardStatus};
 pub use self::settings::CheckpointMode;
 pub(crate) use self::settings::{GroupSettings, StreamSettings};
 use crate::link::Change;
-use crate::{Bytes, Cloud, Error, ErrorKind, KvClient, Result};
+use crate::{Bytes, Error, ErrorKind, KvClient, Result};
 
-/// One stream, from [`Cloud::stream`]. Clones share their batches.
+/// One stream, from [`Cloud::stream`](crate::Cloud::stream). Clones share their batches.
 #[derive(Clone)]
 pub struct StreamClient {
-    cloud: Cloud,
+    /// Where its groups keep their checkpoints and leases, by default.
+    kv: KvClient,
     pub(crate) endpoint: Arc<Endpoint>,
 }
 
@@ -75,8 +76,8 @@ impl CreateOptions {
 }
 
 impl StreamClient {
-    pub(crate) fn new(cloud: Cloud, endpoint: Arc<Endpoint>) -> Self {
-        Self { cloud, endpoint }
+    pub(crate) fn new(kv: KvClient, endpoint: Arc<Endpoint>) -> Self {
+        Self { kv, endpoint }
     }
 
     /// The logical name.
@@ -167,7 +168,7 @@ impl StreamClient {
     /// The groups that have read this stream and are kept in [`Cloud::kv`], sorted.
     pub async fn group_names(&self) -> Result<Vec<String>> {
         let prefix = format!("{}{}", KvClient::OUR_KEYS, group::GROUP_KEYS);
-        let (kv, suffix) = (self.cloud.kv(), format!(":{}", self.endpoint.resource.identity));
+        let (kv, suffix) = (&self.kv, format!(":{}", self.endpoint.resource.identity));
         let name = |key: &str| Some(key.strip_prefix(&prefix)?.strip_suffix(&suffix)?.to_owned());
         let names =
             kv.list(&prefix).try_filter_map(|entry| std::future::ready(Ok(name(&entry.key))));

@@ -41,8 +41,8 @@ impl Outlet for StreamOutlet {
         item.is_grouped.then_some(&item.record.key)
     }
 
-    async fn carry(&self, batch: Vec<Outgoing>) -> Result<Vec<Result<RecordId>>> {
-        Ok(self.0.put(batch.into_iter().map(|item| item.record).collect()).await)
+    async fn carry(&self, batch: Vec<Outgoing>) -> Vec<Result<RecordId>> {
+        self.0.put(batch.into_iter().map(|item| item.record).collect()).await
     }
 }
 

@@ -27,8 +27,6 @@ pub enum CheckpointMode {
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct StreamSettings {
-    pub(crate) provider: Option<String>,
-    pub(crate) connection: Option<String>,
     pub(crate) destination: Option<String>,
     pub(crate) shards: Option<u32>,
     pub(crate) retention: Option<Written>,
@@ -37,9 +35,6 @@ pub(crate) struct StreamSettings {
     pub(crate) listener: ListenerSettings,
     #[serde(skip)]
     pub(crate) group: GroupSettings,
-    /// Named only by variables, which cannot spell a name exactly.
-    #[serde(skip)]
-    pub(crate) loosely_named: bool,
 }
 
 impl StreamSettings {

@@ -8,9 +8,8 @@ use std::time::Duration;
 use opentelemetry::metrics::{AsyncInstrument, Counter, Histogram, Meter, MeterProvider};
 use opentelemetry::{InstrumentationScope, KeyValue};
 
-use super::{Count, Meters, Operation, Recorder, Subject, Time};
-use crate::handler::Health;
-use crate::support::{Status, lock};
+use super::{Count, Gauges, Meters, Operation, Recorder, Subject, Time};
+use crate::support::lock;
 
 /// The conventions' advice for durations.
 const SECONDS: [f64; 14] =
@@ -39,7 +38,7 @@ type Listeners = Arc<Mutex<Vec<Watched>>>;
 
 struct Watched {
     attributes: Vec<KeyValue>,
-    health: Box<dyn Fn() -> Option<Health> + Send + Sync>,
+    state: Box<dyn Fn() -> Option<Gauges> + Send + Sync>,
 }
 
 impl Instruments {
@@ -73,38 +72,38 @@ impl Instruments {
 
 /// Gauges that are read from the health of the listeners in the list that this returns.
 fn gauges(meter: &Meter) -> Listeners {
-    type Read = fn(&Health) -> Vec<(Option<KeyValue>, f64)>;
+    type Read = fn(&Gauges) -> Vec<(Option<KeyValue>, f64)>;
     let listeners = Listeners::default();
     let gauge = |name: &'static str, unit: &'static str, about: &'static str, read: Read| {
         let listeners = listeners.clone();
         let observe = move |observer: &dyn AsyncInstrument<f64>| {
             // Two sets of listeners can have the same ids, and a gauge keeps only the last value.
             let mut sums = HashMap::<Vec<KeyValue>, f64>::new();
-            lock(&listeners).retain(|Watched { attributes, health }| {
-                let health = health().filter(|health| health.status != Status::Stopped);
-                for (more, value) in health.iter().flat_map(read) {
+            lock(&listeners).retain(|Watched { attributes, state }| {
+                let state = state();
+                for (more, value) in state.iter().flat_map(read) {
                     let attributes = attributes.iter().cloned().chain(more).collect();
                     *sums.entry(attributes).or_default() += value;
                 }
-                health.is_some()
+                state.is_some()
             });
             sums.iter().for_each(|(attributes, sum)| observer.observe(*sum, attributes));
         };
         let gauge = meter.f64_observable_gauge(name).with_unit(unit).with_description(about);
         gauge.with_callback(observe).build();
     };
-    gauge("cloudbridge.in_flight.messages", "{message}", "Messages that are held", |health| {
-        let Health { running, buffered, waiting, settling, .. } = *health;
+    gauge("cloudbridge.in_flight.messages", "{message}", "Messages that are held", |state| {
+        let Gauges { running, buffered, waiting, settling, .. } = *state;
         let states = ["running", "buffered", "waiting", "settling"];
-        let states = states.map(|state| Some(KeyValue::new("cloudbridge.state", state)));
+        let states = states.map(|name| Some(KeyValue::new("cloudbridge.state", name)));
         states.into_iter().zip([running, buffered, waiting, settling].map(|n| n as f64)).collect()
     });
-    gauge("cloudbridge.stream.lag", "s", "How far a shard's listener is behind", |health| {
+    gauge("cloudbridge.stream.lag", "s", "How far a shard's listener is behind", |state| {
         let shard = |id: &String| KeyValue::new("messaging.destination.partition.id", id.clone());
-        health.shards.iter().map(|it| (Some(shard(&it.id)), it.lag.as_secs_f64())).collect()
+        state.lags.iter().map(|(id, lag)| (Some(shard(id)), lag.as_secs_f64())).collect()
     });
-    gauge("cloudbridge.listener.problems", "{problem}", "Problems that health shows", |health| {
-        vec![(None, health.problems.len() as f64)]
+    gauge("cloudbridge.listener.problems", "{problem}", "Problems that health shows", |state| {
+        vec![(None, state.problems as f64)]
     });
     listeners
 }
@@ -173,8 +172,8 @@ impl Meters for Bound {
         }
     }
 
-    fn watch(&self, health: Box<dyn Fn() -> Option<Health> + Send + Sync>) {
+    fn watch(&self, state: Box<dyn Fn() -> Option<Gauges> + Send + Sync>) {
         let mut listeners = lock(&self.instruments.listeners);
-        listeners.push(Watched { attributes: self.attributes.clone(), health });
+        listeners.push(Watched { attributes: self.attributes.clone(), state });
     }
 }

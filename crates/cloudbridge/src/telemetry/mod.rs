@@ -15,8 +15,8 @@ use tokio::time::Instant;
 
 #[cfg(feature = "opentelemetry")]
 pub(crate) use self::metrics::Instruments;
+pub(crate) use self::spans::Handled;
 pub(crate) use self::trace_headers::TraceHeaders;
-use crate::handler::Health;
 use crate::{Error, ErrorKind};
 
 /// Where metrics go.
@@ -30,8 +30,8 @@ pub(crate) trait Meters: Send + Sync {
 
     fn time(&self, time: Time, length: Duration, error: Option<&dyn Display>);
 
-    /// Reads `health` for each export, until it gives `None`.
-    fn watch(&self, health: Box<dyn Fn() -> Option<Health> + Send + Sync>);
+    /// Reads `gauges` for each export, until it gives `None`.
+    fn watch(&self, gauges: Box<dyn Fn() -> Option<Gauges> + Send + Sync>);
 }
 
 #[derive(Clone, Copy)]
@@ -50,6 +50,18 @@ pub(crate) enum Time {
     Handler,
     MessageAge,
     Call(Operation),
+}
+
+/// A listener's state at one moment.
+#[cfg_attr(not(feature = "opentelemetry"), expect(dead_code, reason = "only metrics read it"))]
+pub(crate) struct Gauges {
+    pub(crate) running: usize,
+    pub(crate) buffered: usize,
+    pub(crate) waiting: usize,
+    pub(crate) settling: usize,
+    pub(crate) problems: usize,
+    /// How far it is behind in each shard that it reads.
+    pub(crate) lags: Vec<(String, Duration)>,
 }
 
 /// A request to a broker.
@@ -126,13 +138,13 @@ impl Probe {
     }
 
     /// Starts a listener's counts at 0, so that the first increase shows, and reports its state.
-    pub(crate) fn watch(&self, health: impl Fn() -> Option<Health> + Send + Sync + 'static) {
+    pub(crate) fn watch(&self, gauges: impl Fn() -> Option<Gauges> + Send + Sync + 'static) {
         use Count::{Consumed, DeadLettered, Handled, LostLeases, Retried};
         let Some(meters) = &self.meters else { return };
         for count in [Consumed, Handled, Retried, DeadLettered, LostLeases] {
             self.count(count, 0);
         }
-        meters.watch(Box::new(health));
+        meters.watch(Box::new(gauges));
     }
 }
 

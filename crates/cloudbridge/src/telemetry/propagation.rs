@@ -1,14 +1,13 @@
 //! Carries OpenTelemetry's context from a producer's span to a handler's.
 
+use cloudbridge_envelope::TraceContext;
 use opentelemetry::trace::{SpanContext, TraceContextExt};
 use opentelemetry::{Context, SpanId, TraceFlags, TraceId};
 use tracing::Span;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
-use super::TraceHeaders;
 use super::trace_headers::{PARENT, STATE};
-use crate::handler::Delivery;
-use crate::layers::babel::envelope::TraceContext;
+use super::{Handled, TraceHeaders};
 
 /// What the SDK keeps of one span by default.
 const MAX_LINKS: usize = 128;
@@ -24,8 +23,8 @@ pub(super) fn current() -> Option<TraceHeaders> {
 }
 
 /// A message's producer becomes the parent. A batch has several, which become links.
-pub(super) fn adopt(span: &Span, deliveries: &[Delivery], is_batch: bool) {
-    for producer in deliveries.iter().take(MAX_LINKS).filter_map(producer_of) {
+pub(super) fn adopt<'a>(span: &Span, messages: impl Iterator<Item = Handled<'a>>, is_batch: bool) {
+    for producer in messages.take(MAX_LINKS).filter_map(producer_of) {
         if is_batch {
             span.add_link(producer);
         } else {
@@ -35,10 +34,8 @@ pub(super) fn adopt(span: &Span, deliveries: &[Delivery], is_batch: bool) {
     }
 }
 
-fn producer_of(delivery: &Delivery) -> Option<SpanContext> {
-    let (message, of_envelope) = (delivery.message(), delivery.envelope());
-    let of_envelope = of_envelope.and_then(|envelope| envelope.trace_id()).unwrap_or_default();
-    let found = TraceContext::extract(message.header(PARENT), of_envelope);
+fn producer_of(Handled { message, trace_id, .. }: Handled<'_>) -> Option<SpanContext> {
+    let found = TraceContext::extract(message.header(PARENT), trace_id.unwrap_or_default());
     let trace = Some(found.trace_id()).filter(|hex| hex.len() == 32)?;
     // An envelope without the header names a trace, but no span and no decision on sampling.
     let span = found.parent_span_id().or(trace.get(16..))?;

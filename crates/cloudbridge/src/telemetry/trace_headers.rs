@@ -3,9 +3,8 @@
 use cloudbridge_core::Capabilities;
 
 use crate::Message;
-use crate::layers::babel::envelope::TraceContext;
 
-pub(super) const PARENT: &str = TraceContext::HEADER;
+pub(super) const PARENT: &str = "traceparent";
 pub(super) const STATE: &str = "tracestate";
 
 #[derive(Clone, Debug)]

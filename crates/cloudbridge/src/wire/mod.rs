@@ -1,6 +1,7 @@
 //! Fits a message to what a provider can carry, and restores it. `docs/formats.md` is the format.
 
 mod attempts;
+mod format;
 pub mod headers;
 mod unwrap;
 mod wrap;
@@ -11,6 +12,7 @@ use cloudbridge_core::queue::Subscriber;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::attempts::{read_attempts, write_attempts};
+pub(crate) use self::format::{Cause, FailureRecord, Format, Reading};
 pub(crate) use self::unwrap::unwrap;
 pub(crate) use self::wrap::{legal_id, wrap};
 use crate::{Error, Headers, Message};

@@ -3,18 +3,21 @@ use cloudbridge_core::{Capabilities, Limits, clock};
 use uuid::Uuid;
 
 use super::headers::{CARRIED_ATTEMPTS, NOT_BEFORE, ONLY_FOR, PREFIX, WRAP};
-use super::{Packed, Parcel, VERSION};
-use crate::layers::babel::{Envelope, binding};
+use super::{Format, Packed, Parcel, VERSION};
 use crate::{Error, ErrorKind, Message, Result};
 
 /// The message as it goes to a queue with these capabilities. What the queue can carry is untouched.
-pub(crate) fn wrap(parcel: Parcel, capabilities: &Capabilities) -> Result<Message> {
+pub(crate) fn wrap(
+    parcel: Parcel,
+    capabilities: &Capabilities,
+    format: &dyn Format,
+) -> Result<Message> {
     let Parcel { mut message, not_before, only_for, attempts, stored_bytes, unreadable } = parcel;
     let limits = &capabilities.limits;
     let mut packed = Packed { stored_bytes, ..Packed::default() };
 
     if capabilities.bare_envelopes {
-        remove_envelope_copies(&mut message);
+        format.unbind(&mut message);
     }
 
     if limits.max_headers == 0 {
@@ -76,18 +79,6 @@ pub(crate) fn legal_id(id: &str, limits: &Limits) -> String {
         return id.to_owned();
     }
     Uuid::new_v5(&Uuid::NAMESPACE_OID, id.as_bytes()).to_string()
-}
-
-/// Only a header that says what the body says is removed, so nothing is lost.
-fn remove_envelope_copies(message: &mut Message) {
-    if message.headers().is_empty() {
-        return;
-    }
-    if let Ok(envelope) = Envelope::decode(message.body()) {
-        let mut copies = Message::default();
-        binding::project(&envelope, &mut copies);
-        message.headers_mut().retain(|name, value| copies.header(name) != Some(value));
-    }
 }
 
 /// `room` is how many headers the result may have. `types` is the driver's [`Limits::types_header`].

@@ -1,16 +1,20 @@
-use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use cloudbridge_core::Provider;
+use tokio::sync::Semaphore;
 
-use super::{Cloud, Link};
+use super::{Cloud, Inner, Links, kv_at};
+use crate::app::providers;
+use crate::app::settings::Settings;
 use crate::config::{Config, Providers, Sources};
-use crate::handler::Interceptor;
+use crate::handler::{Interceptor, Services};
 use crate::layers::babel::envelope::SchemaProvider;
-use crate::layers::babel::{AsyncCipher, Layers};
-use crate::send::claim_check;
+use crate::layers::babel::{AsyncCipher, BabelQueue, Sealing, SealingOptions};
+use crate::link::{Endpoints, open_secrets};
+use crate::queue::QueueRegistry;
+use crate::send::ClaimCheck;
 use crate::telemetry::Recorder;
 use crate::{Error, ErrorKind, Result};
 
@@ -20,34 +24,15 @@ use crate::{Error, ErrorKind, Result};
 pub struct CloudBuilder {
     sources: Sources,
     providers: Providers,
-    layers: Layers,
+    sealing: SealingOptions,
     interceptors: Vec<Arc<dyn Interceptor>>,
     recorder: Option<Arc<dyn Recorder>>,
 }
 
 impl CloudBuilder {
     pub(super) fn new() -> Self {
-        let (sources, providers, layers, interceptors) = Default::default();
-        let builder = Self { sources, providers, layers, interceptors, recorder: None };
-        #[cfg(feature = "__aws")]
-        let builder = builder.provider(cloudbridge_aws::AwsProvider::new());
-        #[cfg(feature = "__azure")]
-        let builder = builder.provider(cloudbridge_azure::AzureProvider::new());
-        #[cfg(feature = "__gcp")]
-        let builder = builder.provider(cloudbridge_gcp::GcpProvider::new());
-        #[cfg(feature = "oci")]
-        let builder = builder.provider(cloudbridge_oci::OciProvider::new());
-        #[cfg(feature = "memory")]
-        let builder = builder.provider(cloudbridge_memory::MemoryProvider::new());
-        #[cfg(feature = "postgres")]
-        let builder = builder.provider(cloudbridge_postgres::PostgresProvider::new());
-        #[cfg(feature = "rabbitmq")]
-        let builder = builder.provider(cloudbridge_rabbitmq::RabbitMqProvider::new());
-        #[cfg(feature = "redis")]
-        let builder = builder.provider(cloudbridge_redis::RedisProvider::new());
-        #[cfg(feature = "sqlite")]
-        let builder = builder.provider(cloudbridge_sqlite::SqliteProvider::new());
-        builder
+        let (sources, sealing, interceptors) = Default::default();
+        Self { sources, providers: providers::built_in(), sealing, interceptors, recorder: None }
     }
 
     /// Reads the process's environment variables, and `cloudbridge.yaml` in the working directory
@@ -113,13 +98,13 @@ impl CloudBuilder {
 
     /// Registers a provider under its name, in place of any other of that name.
     pub fn provider(mut self, provider: impl Provider) -> Self {
-        self.providers.add(provider);
+        self.providers = self.providers.with(provider);
         self
     }
 
-    #[cfg(feature = "testing")]
+    #[cfg(any(feature = "testing", all(test, feature = "sqlite")))]
     pub(crate) fn only_provider(self, provider: impl Provider) -> Self {
-        Self { providers: Providers::default(), ..self }.provider(provider)
+        Self { providers: providers::none(), ..self }.provider(provider)
     }
 
     #[cfg(feature = "testing")]
@@ -131,48 +116,75 @@ impl CloudBuilder {
     /// Validates envelopes against these schemas, and encrypts what they mark. It takes the place of
     /// `cloud.babelqueue.schemas`.
     pub fn schemas(mut self, schemas: impl SchemaProvider + 'static) -> Self {
-        self.layers.schemas = Some(Arc::new(schemas));
+        self.sealing.schemas = Some(Arc::new(schemas));
         self
     }
 
     /// Encrypts and decrypts marked fields with this, in place of `cloud.babelqueue.keys`.
     pub fn cipher(mut self, cipher: impl AsyncCipher) -> Self {
-        self.layers.cipher = Some(Arc::new(cipher));
+        self.sealing.cipher = Some(Arc::new(cipher));
         self
     }
 
     /// Loads and checks the configuration, with its secrets. No other service is contacted until it
     /// is used.
     pub async fn build(self) -> Result<Cloud> {
-        let config = Config::load(self.sources, self.providers).await?;
+        let schema = Settings::schema(self.providers.schema()?)?;
+        let config = Config::load(self.sources, schema, self.providers, open_secrets).await?;
+        let settings = config.read("cloud", |cloud| Settings::read(&config, cloud))?;
         for warning in config.warnings() {
             tracing::warn!("{warning}");
         }
 
-        let mut links = BTreeMap::new();
-        for target in config.selection.targets() {
-            if !links.contains_key(target) {
-                let link =
-                    Link::new(target, config.connect(target)?, &config, self.recorder.clone());
-                tracing::info!(connection = target.connection, "using {link}");
-                links.insert(target.clone(), link);
-            }
-        }
-        let layers = self.layers.complete(&config).await?;
-        let cloud = Cloud::new(config, links, layers, self.interceptors)?;
-        let payloads = claim_check::prefix(&cloud)?;
-        let selection = &cloud.config().selection;
-        let is_durable = |target| cloud.link(Some(target)).is_durable();
-        if payloads.is_some_and(|prefix| prefix.url().scheme() == "memory")
-            && selection.queues.values().chain([&selection.default]).any(is_durable)
-        {
-            let problem = "largePayloads: bodies in memory would be lost when this process ends, \
-                           while their messages stay; name a folder or a bucket";
-            let error = Error::new(ErrorKind::Config, problem);
-            return Err(cloud.config().locate("cloud.messaging", error));
-        }
-        Ok(cloud)
+        let links = Links::new(&config, settings.messaging.call_timeout(), self.recorder.as_ref())?;
+        let (babel, caller) = (settings.babelqueue.clone(), links.default.caller.clone());
+        let sealing = Sealing::load(self.sealing, babel, &config, caller).await?;
+        let babelqueue = Arc::new(BabelQueue { sealing });
+        let of_queues = config.selection.queues.iter();
+        let queues = Arc::new(QueueRegistry {
+            messaging: settings.messaging.clone(),
+            configured: settings.queues.clone(),
+            named_for_dead_letters: settings.dead_letter_names().cloned().collect(),
+            links: of_queues.map(|(name, target)| (name.clone(), links.to(Some(target)))).collect(),
+            default_link: links.default.clone(),
+            claim_check: Arc::new(claim_check(&config, &settings, &links)?),
+            format: babelqueue.clone(),
+            endpoints: Endpoints::new(),
+        });
+        let services = Arc::new(Services {
+            format: babelqueue,
+            claim_check: queues.claim_check.clone(),
+            kv: kv_at(links.to(Some(&config.selection.storage)), &settings),
+            call_timeout: settings.messaging.call_timeout(),
+            interceptors: self.interceptors,
+            threads: Arc::new(Semaphore::new(settings.messaging.listener.worker_threads.into())),
+            solo_runs: Arc::new(Semaphore::new(1)),
+        });
+        let (streams, queue_listeners) = (Endpoints::new(), Default::default());
+        Ok(Cloud(Arc::new(Inner {
+            config,
+            settings,
+            links,
+            queues,
+            streams,
+            services,
+            queue_listeners,
+        })))
     }
+}
+
+fn claim_check(config: &Config, settings: &Settings, links: &Links) -> Result<ClaimCheck> {
+    let place = settings.messaging.large_payloads.clone().map(|url| links.object(config, url));
+    let claim_check = ClaimCheck::new(place.transpose(), links.default.caller.clone())?;
+    let mut of_queues = config.selection.queues.values().chain([&config.selection.default]);
+    if claim_check.prefix.as_ref().is_some_and(|prefix| !prefix.link.is_durable())
+        && of_queues.any(|target| links.to(Some(target)).is_durable())
+    {
+        let problem = "largePayloads: bodies in memory would be lost when this process ends, \
+                       while their messages stay; name a folder or a bucket";
+        return Err(config.locate("cloud.messaging", Error::new(ErrorKind::Config, problem)));
+    }
+    Ok(claim_check)
 }
 
 impl fmt::Debug for CloudBuilder {

@@ -1,31 +1,29 @@
 //! Wiring: turns configuration into clients.
 
 mod builder;
+mod extract;
+mod links;
 mod objects;
 
 use std::any::Any;
-use std::collections::{BTreeMap, HashMap};
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use cloudbridge_core::Connection;
 use cloudbridge_core::kv::KvSpec;
-use tokio::sync::Semaphore;
 
 pub use self::builder::CloudBuilder;
+use self::links::Links;
 use super::Listeners;
-use crate::config::{Config, QueueSettings, Target, suggestion};
-use crate::handler::Interceptor;
-use crate::layers::babel::{Applied, Layers};
-use crate::layers::outbox::Outbox;
-use crate::link::Link;
-use crate::queue::Endpoint;
+use super::settings::Settings;
+use super::warnings::QueueListeners;
+use crate::config::{Config, Target, suggestion};
+use crate::handler::Services;
+use crate::layers::outbox::{Outbox, Record, ToQueues, Transport};
+use crate::link::{Endpoints, Link};
+use crate::queue::QueueRegistry;
 use crate::store::lock::{Lock, RegistryKey};
-use crate::support::lock;
-use crate::{Error, ErrorKind, KvClient, QueueClient, Result, StreamClient, stream};
-
-/// Past this many open queues or streams, those that no client holds are forgotten.
-const KEPT_ENDPOINTS: usize = 4096;
+use crate::{Error, ErrorKind, KvClient, QueueClient, Result, StreamClient, async_trait, stream};
 
 /// The entry point: configuration, and clients for what it names. Clones share everything.
 #[derive(Clone)]
@@ -33,17 +31,12 @@ pub struct Cloud(Arc<Inner>);
 
 struct Inner {
     config: Config,
-    default: Arc<Link>,
-    links: BTreeMap<Target, Arc<Link>>,
-    /// To providers that only an object URL names.
-    further_links: Mutex<BTreeMap<Target, Arc<Link>>>,
-    /// Kept so that all clients of a queue share their batches.
-    queues: Mutex<HashMap<String, Arc<Endpoint>>>,
-    streams: Mutex<HashMap<String, Arc<stream::Endpoint>>>,
-    workers: Arc<Semaphore>,
-    solo_runs: Arc<Semaphore>,
-    layers: Layers,
-    interceptors: Vec<Arc<dyn Interceptor>>,
+    settings: Settings,
+    links: Links,
+    queues: Arc<QueueRegistry>,
+    streams: Endpoints<stream::StreamResource>,
+    services: Arc<Services>,
+    queue_listeners: QueueListeners,
 }
 
 impl Cloud {
@@ -63,36 +56,6 @@ impl Cloud {
         CloudBuilder::new()
     }
 
-    fn new(
-        config: Config,
-        links: BTreeMap<Target, Arc<Link>>,
-        layers: Layers,
-        interceptors: Vec<Arc<dyn Interceptor>>,
-    ) -> Result<Self> {
-        let default = links.get(&config.selection.default).cloned();
-        let default =
-            default.ok_or_else(|| Error::new(ErrorKind::Config, "no default provider"))?;
-        let workers = Semaphore::new(config.settings.messaging.listener.worker_threads.into());
-        let ((further_links, queues, streams), workers) = (Default::default(), Arc::new(workers));
-        Ok(Self(Arc::new(Inner {
-            config,
-            default,
-            links,
-            further_links,
-            queues,
-            streams,
-            workers,
-            solo_runs: Arc::new(Semaphore::new(1)),
-            layers,
-            interceptors,
-        })))
-    }
-
-    /// For every listener, inside its own.
-    pub(crate) fn interceptors(&self) -> &[Arc<dyn Interceptor>] {
-        &self.0.interceptors
-    }
-
     /// The configuration, with the application's own keys.
     pub fn config(&self) -> &Config {
         &self.0.config
@@ -100,22 +63,15 @@ impl Cloud {
 
     /// A client for the queue of this logical name. The queue is opened on first use.
     pub fn queue(&self, name: impl AsRef<str>) -> QueueClient {
-        let name = name.as_ref();
-        let endpoint = shared(&self.0.queues, name, || {
-            let (link, settings) = match self.config().settings.queue(name) {
-                Some((key, found)) => (self.link(self.config().selection.queues.get(key)), found),
-                None => (self.0.default.clone(), &QueueSettings::default()),
-            };
-            Endpoint::new(name, link, settings, self.config().settings.messaging.missing_queue)
-        });
-        QueueClient::new(self.clone(), endpoint)
+        self.0.queues.queue(name.as_ref())
     }
 
     /// A client for the stream of this logical name. The stream is opened on first use.
     pub fn stream(&self, name: impl AsRef<str>) -> StreamClient {
-        let (name, Config { settings, selection, .. }) = (name.as_ref(), self.config());
-        let endpoint = shared(&self.0.streams, name, || {
-            let (key, found) = settings.stream(name).unzip();
+        let (name, settings, selection) =
+            (name.as_ref(), self.settings(), &self.config().selection);
+        let endpoint = self.0.streams.get_or(name, || {
+            let (key, found) = settings.streams.get(name).unzip();
             let target = key.and_then(|key| selection.streams.get(key));
             let at = target.unwrap_or(&selection.default);
             let place = at.connection.as_deref().unwrap_or(at.provider);
@@ -127,40 +83,42 @@ impl Cloud {
                 settings.messaging.missing_queue,
             )
         });
-        StreamClient::new(self.clone(), endpoint)
+        StreamClient::new(self.kv(), endpoint)
     }
 
     /// The default provider's names for the streams that it has, sorted.
     pub async fn stream_names(&self) -> Result<Vec<String>> {
-        let link = &self.0.default;
+        let link = &self.0.links.default;
         sorted_names(link, "streams", async { link.streams().await?.list().await }).await
     }
 
     /// The default provider's names for the queues that it has, sorted.
     pub async fn queue_names(&self) -> Result<Vec<String>> {
-        let link = &self.0.default;
+        let link = &self.0.links.default;
         sorted_names(link, "queues", async { link.queues().await?.list().await }).await
     }
 
     /// A contender for the lock of this name, which is kept in [`Cloud::kv`].
     pub fn lock(&self, name: impl AsRef<str>) -> Lock {
-        let (key, caller) = (format!("lock/{}", name.as_ref()), self.0.default.caller.clone());
+        let (key, caller) =
+            (format!("lock/{}", name.as_ref()), self.0.links.default.caller.clone());
         Lock::new(RegistryKey { registry: Arc::new(self.kv()), key, caller })
     }
 
     /// The key-value store that `cloud.storage` describes.
     pub fn kv(&self) -> KvClient {
-        self.kv_at(&self.config().selection.storage)
+        self.0.services.kv.clone()
     }
 
     /// The key-value store on an entry of `cloud.connections`.
     pub fn kv_on(&self, connection: &str) -> Result<KvClient> {
-        self.named_target(connection).map(|target| self.kv_at(target))
+        self.named_target(connection).map(|target| kv_at(self.link(Some(target)), self.settings()))
     }
 
     /// The outbox that `cloud.outbox` describes.
     pub fn outbox(&self) -> Outbox {
-        Outbox::new(self.clone(), self.link(Some(&self.config().selection.outbox)))
+        let link = self.link(Some(&self.config().selection.outbox));
+        Outbox::new(self.0.queues.clone(), self.settings().outbox.clone(), link)
     }
 
     /// Starts a set of listeners.
@@ -174,7 +132,7 @@ impl Cloud {
         let name = name.map(|name| self.named_target(name)).transpose()?;
         let name = name.and_then(|target| target.connection.as_ref());
         let candidates =
-            self.0.links.iter().filter(|(target, _)| target.connection.as_ref() == name);
+            self.0.links.configured.iter().filter(|(target, _)| target.connection.as_ref() == name);
         let mut candidates =
             candidates.map(|(_, link)| link.native().clone() as Arc<dyn Any + Send + Sync>);
         candidates.find_map(|connection| connection.downcast().ok()).ok_or_else(|| {
@@ -185,34 +143,27 @@ impl Cloud {
 
     /// The default provider's drivers, with none of the engine's checks or behaviour around them.
     pub fn drivers(&self) -> Arc<dyn Connection> {
-        self.0.default.native().clone()
+        self.0.links.default.native().clone()
     }
 
-    pub(crate) fn hide_secrets(&self, error: Error) -> Error {
-        self.0.default.hide_secrets(error)
+    pub(super) fn queues(&self) -> &Arc<QueueRegistry> {
+        &self.0.queues
     }
 
-    /// One permit, to run a message that may kill the process. A crash then has only one suspect.
-    pub(crate) fn solo_runs(&self) -> Arc<Semaphore> {
-        self.0.solo_runs.clone()
+    pub(super) fn services(&self) -> &Arc<Services> {
+        &self.0.services
     }
 
-    /// Permits for blocking handlers, shared by all listeners.
-    pub(crate) fn workers(&self) -> Arc<Semaphore> {
-        self.0.workers.clone()
+    pub(super) fn queue_listeners(&self) -> &QueueListeners {
+        &self.0.queue_listeners
     }
 
-    pub(crate) fn layers(&self) -> Applied<'_> {
-        self.0.layers.with(&self.config().settings.babelqueue, &self.0.default)
-    }
-
-    fn kv_at(&self, target: &Target) -> KvClient {
-        let table = self.config().settings.storage.table_name.clone();
-        KvClient::new(self.link(Some(target)), KvSpec::new(table))
+    pub(super) fn settings(&self) -> &Settings {
+        &self.0.settings
     }
 
     pub(crate) fn link(&self, target: Option<&Target>) -> Arc<Link> {
-        target.and_then(|target| self.0.links.get(target)).unwrap_or(&self.0.default).clone()
+        self.0.links.to(target)
     }
 
     fn named_target(&self, name: &str) -> Result<&Target> {
@@ -224,15 +175,8 @@ impl Cloud {
     }
 }
 
-fn shared<T>(all: &Mutex<HashMap<String, Arc<T>>>, name: &str, new: impl FnOnce() -> T) -> Arc<T> {
-    let mut all = lock(all);
-    if let Some(endpoint) = all.get(name) {
-        return endpoint.clone();
-    }
-    if all.len() >= KEPT_ENDPOINTS {
-        all.retain(|_, endpoint| Arc::strong_count(endpoint) > 1);
-    }
-    all.entry(name.to_owned()).or_insert(Arc::new(new())).clone()
+fn kv_at(link: Arc<Link>, settings: &Settings) -> KvClient {
+    KvClient::new(link, KvSpec::new(settings.storage.table_name.clone()))
 }
 
 async fn sorted_names(
@@ -246,10 +190,21 @@ async fn sorted_names(
     Ok(names)
 }
 
+#[async_trait]
+impl Transport for Cloud {
+    async fn publish(&self, queue: &str, records: &[Record]) -> Vec<Result<()>> {
+        ToQueues(self.0.queues.clone()).publish(queue, records).await
+    }
+
+    async fn stops_group_at_failure(&self, queue: &str) -> bool {
+        ToQueues(self.0.queues.clone()).stops_group_at_failure(queue).await
+    }
+}
+
 /// The default provider and where it leads: `SQLITE (.cloudbridge/cloudbridge.db)`.
 impl fmt::Display for Cloud {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.default.fmt(f)
+        self.0.links.default.fmt(f)
     }
 }
 

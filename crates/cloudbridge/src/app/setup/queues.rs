@@ -15,18 +15,23 @@ pub(super) async fn check(cloud: &Cloud, name: &str, reach: &Reach) -> Vec<Findi
     let (queue, mut findings) = (cloud.queue(name), Vec::new());
     let section = format!("cloud.queues.{name}");
     if !reach.has_failed(&queue.endpoint.link)
-        && let Err(error) = examine(&queue, &section, &mut findings).await
+        && let Err(error) = examine(cloud, &queue, &section, &mut findings).await
     {
         findings.push(Finding::failed(&queue.endpoint, &error, &section));
     }
     findings
 }
 
-async fn examine(queue: &QueueClient, section: &str, findings: &mut Vec<Finding>) -> Result<()> {
+async fn examine(
+    cloud: &Cloud,
+    queue: &QueueClient,
+    section: &str,
+    findings: &mut Vec<Finding>,
+) -> Result<()> {
     let (subject, prospect) = (&queue.endpoint, Prospect::of(queue).await?);
     findings.push(presence(queue, subject, prospect.exists, "sends and listeners fail").await?);
 
-    match review::queue(&queue.cloud, queue.name(), &prospect.capabilities) {
+    match review::queue(cloud, queue.name(), &prospect.capabilities) {
         Err(error) => findings.push(Finding::failed(subject, &error, section)),
         Ok(warnings) if prospect.is_known => {
             findings
@@ -89,10 +94,10 @@ async fn examine_dead_letters(
     let mut warn =
         |message: String, fix: &str| findings.push(Finding::warning(subject, message, fix));
 
-    let settings = &source.cloud.config().settings;
+    let configured = &source.registry.configured;
     let onward =
-        successors(Some(letters.name()), |it| settings.queue(it)?.1.dead_letter.as_deref());
-    if onward.take(settings.queues.len() + 1).any(|name| name == source.name()) {
+        successors(Some(letters.name()), |it| configured.get(it)?.1.dead_letter.as_deref());
+    if onward.take(configured.names().len() + 1).any(|name| name == source.name()) {
         let message = "its own `deadLetter` leads back, so a message can circle for ever";
         warn(message.to_owned(), "give one of those queues another `deadLetter`");
     }
@@ -103,7 +108,7 @@ async fn examine_dead_letters(
         warn(message, "raise its retention at the provider");
     }
     let has_room = theirs.max_message_bytes >= ours.max_message_bytes
-        || settings.messaging.large_payloads.is_some();
+        || source.registry.messaging.large_payloads.is_some();
     if is_known && !has_room {
         let (small, large) = (theirs.max_message_bytes, ours.max_message_bytes);
         let message = format!(

@@ -4,7 +4,7 @@ use std::fmt;
 
 use cloudbridge_core::clock;
 
-use crate::queue::DeadLetterRoute;
+use crate::queue::{DeadLetterRoute, QueueRegistry};
 use crate::{Capabilities, Cloud, ErrorKind, QueueClient, Result, StreamClient, Support};
 
 /// What a [`Resource`] is.
@@ -164,11 +164,10 @@ pub(super) fn needs_no_dead_letter_queue(queue: &QueueClient) -> bool {
     if queue.endpoint.settings.dead_letter.is_some() {
         return false;
     }
-    let settings = &queue.cloud.config().settings;
-    let of_queues = settings.queues.values().map(|it| &it.dead_letter);
-    let mut all = of_queues.chain(settings.streams.values().map(|it| &it.dead_letter)).flatten();
-    let owner = queue.name().strip_suffix(&settings.messaging.dlq_suffix);
-    all.any(|name| name == queue.name()) || owner.is_some_and(|it| settings.queue(it).is_some())
+    let QueueRegistry { configured, messaging, named_for_dead_letters, .. } = &*queue.registry;
+    let owner = queue.name().strip_suffix(&messaging.dlq_suffix);
+    named_for_dead_letters.contains(queue.name())
+        || owner.is_some_and(|it| configured.get(it).is_some())
 }
 
 pub(super) async fn has_stream(stream: &StreamClient) -> Result<bool> {

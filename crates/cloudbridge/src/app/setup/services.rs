@@ -7,7 +7,6 @@ use super::queues::presence;
 use super::resources::has_stream;
 use super::{Finding, Reach, Severity};
 use crate::app::review;
-use crate::send::claim_check;
 use crate::{Cloud, ErrorKind, Result};
 
 pub(super) async fn check(cloud: &Cloud, reach: &Reach) -> Vec<Finding> {
@@ -55,7 +54,7 @@ async fn kv(cloud: &Cloud, reach: &Reach) -> Option<Finding> {
     let config = cloud.config();
     let link =
         Some(cloud.link(Some(&config.selection.storage))).filter(|it| !reach.has_failed(it))?;
-    let has_groups = config.settings.streams.values().any(|stream| stream.group.group.is_some());
+    let has_groups = cloud.settings().streams.values().any(|stream| stream.group.group.is_some());
     let is_needed = has_groups || config.mentions("cloud.storage");
     let subject = format!("the key-value store on {}", link.provider);
     Some(match cloud.kv().get("cloudbridge/doctor").await {
@@ -94,11 +93,11 @@ async fn outbox(cloud: &Cloud, reach: &Reach) -> Option<Finding> {
 
 async fn payloads(cloud: &Cloud) -> Option<Finding> {
     let (subject, key) = ("the place for large bodies", "cloud.messaging.largePayloads");
-    let prefix = claim_check::prefix(cloud).ok()??;
+    let prefix = cloud.queues().claim_check.prefix.as_ref()?;
     let scheme = prefix.url().scheme();
-    let is_local = matches!(cloud.config().selection.default.provider, "memory" | "sqlite");
-    Some(match prefix.list().try_next().await.map_err(|error| cloud.hide_secrets(error)) {
-        Ok(_) if scheme == "memory" || scheme == "file" && !is_local => Finding::warning(
+    let (store, queues) = (&prefix.link, cloud.link(None));
+    Some(match prefix.list().try_next().await.map_err(|error| store.caller.hide(error)) {
+        Ok(_) if !store.is_durable() || store.is_local() && !queues.is_local() => Finding::warning(
             subject,
             format!("a listener elsewhere may not be able to read a {scheme}:// URL"),
             format!("set {key} to a bucket that all can reach"),

@@ -134,6 +134,10 @@ impl Connection for Faulty<RealConnection> {
         self.real.0.is_durable()
     }
 
+    fn is_local(&self) -> bool {
+        self.real.0.is_local()
+    }
+
     async fn queues(&self) -> Result<Arc<dyn QueueDriver>> {
         Ok(self.around(RealDriver(self.real.0.queues().await?)))
     }
@@ -190,6 +194,10 @@ impl QueueDriver for Faulty<RealDriver> {
         let mut capabilities = self.real.0.foresee(spec)?;
         self.faults.capabilities(&spec.destination, &mut capabilities);
         Some(capabilities)
+    }
+
+    fn listed_name(&self, spec: &QueueSpec) -> String {
+        self.real.0.listed_name(spec)
     }
 
     fn dead_letter_name(&self, spec: &QueueSpec, suffix: &str) -> Result<String> {

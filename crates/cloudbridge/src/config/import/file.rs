@@ -3,9 +3,10 @@
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
+use std::sync::Arc;
 
-use cloudbridge_core::async_trait;
 use cloudbridge_core::secret::{Fetched, SecretDriver, SecretValue};
+use cloudbridge_core::{Connection, async_trait};
 
 use super::without_mark;
 use crate::{Result, support};
@@ -17,6 +18,17 @@ const MAX_BYTES: u64 = 1 << 20;
 const MAX_ENTRIES: usize = 1000;
 
 pub(in crate::config) struct SecretFiles;
+
+#[async_trait]
+impl Connection for SecretFiles {
+    fn describe(&self) -> String {
+        "this machine's files".to_owned()
+    }
+
+    async fn secrets(&self, _scheme: &str) -> Result<Arc<dyn SecretDriver>> {
+        Ok(Arc::new(Self))
+    }
+}
 
 #[async_trait]
 impl SecretDriver for SecretFiles {

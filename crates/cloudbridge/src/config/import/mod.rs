@@ -7,7 +7,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use cloudbridge_core::Connection;
 use cloudbridge_core::secret::{Fetched, SecretDriver, SecretValue};
+use futures_util::future::BoxFuture;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use serde_json::value::RawValue;
 
@@ -16,20 +18,22 @@ pub(super) use self::file::{FILE, SecretFiles};
 use super::layers::checked;
 use super::property::{Origin, Property, Segment, Value};
 use super::schema::Schema;
-use super::secret::Hidden;
-use crate::link::Caller;
 use crate::{Error, ErrorKind, Result};
 
 const AT_ONCE: usize = 16;
 
 type Members<'a> = BTreeMap<String, &'a RawValue>;
 
+/// Opens a connection's secret store of this scheme, with this deadline for each call. It is passed
+/// in, because the rules for calling a driver are in `link`, which is built on the configuration.
+pub(crate) type OpenSecrets =
+    fn(Arc<dyn Connection>, &str, Duration) -> BoxFuture<'_, Result<Arc<dyn SecretDriver>>>;
+
 /// One name of an entry, and who fetches it.
 #[derive(Clone)]
 pub(super) struct Import {
     pub(super) entry: Entry,
     pub(super) driver: Arc<dyn SecretDriver>,
-    pub(super) call_timeout: Duration,
 }
 
 /// The properties of all, weakest first.
@@ -46,8 +50,7 @@ pub(super) async fn fetch(imports: Vec<Import>, schema: &Schema) -> Result<Vec<P
 
 impl Import {
     async fn properties(self) -> Result<Vec<Property>> {
-        let Self { entry, driver, call_timeout } = &self;
-        let driver = Caller::new(*call_timeout, Hidden::default()).guard(driver.clone());
+        let Self { entry, driver } = &self;
         let pairs = match driver.get(&entry.name).await {
             Ok(Fetched::One(name, value)) => members(&name, value),
             Ok(Fetched::Folder(all)) => {

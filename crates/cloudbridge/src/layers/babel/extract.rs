@@ -4,9 +4,18 @@ use std::ops::Deref;
 
 use serde::de::DeserializeOwned;
 
+use super::format::Decoded;
 use super::{BabelMessage, Envelope};
 use crate::BoxError;
 use crate::handler::{Delivery, FromDelivery, Needs};
+
+impl Delivery {
+    /// The BabelQueue envelope, on a listener that takes them and if the body is one. Only the
+    /// handler sees its data decrypted.
+    pub fn envelope(&self) -> Option<&Envelope> {
+        Decoded::of(self.reading()?)?.as_ref().ok()
+    }
+}
 
 /// An envelope's `data`, decrypted and validated, as the type of its URN.
 ///

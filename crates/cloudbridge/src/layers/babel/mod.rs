@@ -21,14 +21,13 @@
 //! # }
 //! ```
 
-pub(crate) mod binding;
+mod binding;
 mod extract;
-mod layers;
+mod format;
 mod publication;
 mod router;
-mod secrets;
+mod sealing;
 mod steps;
-pub(crate) mod trace;
 
 #[doc(inline)]
 pub use cloudbridge_envelope as envelope;
@@ -36,9 +35,8 @@ pub use cloudbridge_envelope::{BabelMessage, Envelope, UnknownUrnStrategy};
 pub use cloudbridge_macros::BabelMessage;
 
 pub use self::extract::Data;
-pub use self::layers::AsyncCipher;
-pub(crate) use self::layers::{Applied, BabelSettings, Layers};
+pub(crate) use self::format::BabelQueue;
 pub use self::publication::Publication;
 pub use self::router::Router;
-pub(crate) use self::secrets::Secrets;
-pub(crate) use self::steps::{Gate, Unseal};
+pub use self::sealing::AsyncCipher;
+pub(crate) use self::sealing::{BabelSettings, Sealing, SealingOptions};

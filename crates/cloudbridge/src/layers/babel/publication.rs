@@ -3,7 +3,10 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{BabelMessage, Envelope, binding, envelope, trace};
+use cloudbridge_core::queue::QueueTransaction;
+
+use super::{BabelMessage, BabelQueue, Envelope, binding, envelope};
+use crate::handler::trace;
 use crate::send::Draft;
 use crate::{Error, ErrorKind, Headers, Message, QueueClient, Result, SendOptions};
 
@@ -89,7 +92,7 @@ impl<'a> Publication<'a> {
     /// Makes the envelope, and validates and encrypts it. It does not open the queue.
     pub(crate) async fn encode(self, queue: &QueueClient) -> Result<(Message, SendOptions)> {
         let Self { make, mut message, mut options, trace_id } = self;
-        let Some(make) = make else { return queue.endpoint.bind(message, options) };
+        let Some(make) = make else { return queue.bind(message, options) };
         if queue.endpoint.settings.is_babelqueue() == Some(false) {
             let problem = "its format is `plain`, and this is an envelope; set it to `babelqueue`";
             return Err(Error::new(ErrorKind::Config, problem));
@@ -99,7 +102,7 @@ impl<'a> Publication<'a> {
         let mut envelope = made.map_err(|cause| {
             Error::new(ErrorKind::InvalidInput, "it makes no valid envelope").with_source(cause)
         })?;
-        queue.cloud.layers().seal(&mut envelope).await?;
+        BabelQueue::of(&*queue.registry.format)?.sealing.seal(&mut envelope).await?;
         binding::project(&envelope, &mut message);
         options.envelope_of = Some(queue.endpoint.name.clone());
         Ok((message.with_body(envelope.encode()), options))
@@ -116,6 +119,19 @@ impl QueueClient {
     pub async fn publish<'a>(&self, what: impl Into<Publication<'a>>) -> Result<String> {
         let result = self.publish_batch([what.into()]).await.pop();
         result.unwrap_or_else(|| Err(Error::new(ErrorKind::Other, "a send gave no result")))
+    }
+
+    /// Sends within an open transaction of the database that holds the queue: `&mut tx`, for sqlx and
+    /// PostgreSQL. Listeners get the message if that commits, and only then.
+    ///
+    /// It takes and returns what [`publish`](Self::publish) does. A queue's first use opens it on
+    /// another connection of the pool. For a queue anywhere else, use the [outbox](crate::outbox).
+    pub async fn send_in<'a, Database>(
+        &self,
+        transaction: impl QueueTransaction<Database>,
+        what: impl Into<Publication<'a>>,
+    ) -> Result<String> {
+        self.send_encoded_in(transaction, what.into().encode(self)).await
     }
 
     /// The message that [`publish`](Self::publish) would send, validated and encrypted. No broker is

@@ -4,31 +4,62 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::binding::{self, Unfit};
-use super::{UnknownUrnStrategy as Strategy, trace};
-use crate::handler::{Delivery, Erased, Failure, FailureKind, Interceptor, Next, Verdict};
-use crate::{BoxError, async_trait};
+use super::format::Decoded;
+use super::{BabelQueue, UnknownUrnStrategy as Strategy};
+use crate::handler::{
+    Delivery, Erased, Failure, FailureKind, Interceptor, ListenerFormat, ListenerSettings, Next,
+    Verdict, trace,
+};
+use crate::queue::consume::plan::time;
+use crate::wire::Reading;
+use crate::{BoxError, Result, async_trait};
+
+impl ListenerFormat for BabelQueue {
+    fn gate(
+        &self,
+        settings: &ListenerSettings,
+        handler: &Arc<Erased>,
+        keeps_poison: bool,
+    ) -> Result<Arc<dyn Interceptor>> {
+        self.sealing.check(handler.needs.urns.as_ref())?;
+        Ok(Arc::new(Gate {
+            handler: handler.clone(),
+            strategy: settings.on_unknown_urn.unwrap_or_default(),
+            release_delay: time(settings.unknown_urn_delay),
+            keeps_poison,
+        }))
+    }
+
+    fn unsealer(self: Arc<Self>) -> Arc<dyn Interceptor> {
+        Arc::new(Unseal(self))
+    }
+}
 
 /// Lets through only accepted envelopes that have a handler.
-pub(crate) struct Gate {
-    pub(crate) handler: Arc<Erased>,
-    pub(crate) strategy: Strategy,
-    pub(crate) release_delay: Duration,
-    pub(crate) keeps_poison: bool,
+struct Gate {
+    handler: Arc<Erased>,
+    strategy: Strategy,
+    release_delay: Duration,
+    keeps_poison: bool,
 }
 
 #[async_trait]
 impl Interceptor for Gate {
     async fn around(&self, mut delivery: Delivery, next: Next) -> Result<(), BoxError> {
         let held = delivery.held();
-        let reading = match &held.reading {
+        let reading: Arc<dyn Reading> = match &held.reading {
             _ if held.parcel.unreadable.is_some() => return next.run(delivery).await,
             Some(reading) if *delivery.message() == held.parcel.message => reading.clone(),
-            _ => binding::read(delivery.message()).map(Arc::new),
+            _ => Arc::new(Decoded(binding::read(delivery.message()))),
         };
-        let envelope = match reading {
+        let envelope = match Decoded::of(&*reading).ok_or("the envelope is not BabelQueue's")? {
             Ok(envelope) => envelope,
-            Err(Unfit::Poison(why)) => return self.stop(&delivery, FailureKind::Poison, why),
-            Err(Unfit::Version(why)) => return self.stop(&delivery, FailureKind::Version, why),
+            Err(Unfit::Poison(why)) => {
+                return self.stop(&delivery, FailureKind::Poison, why.clone());
+            }
+            Err(Unfit::Version(why)) => {
+                return self.stop(&delivery, FailureKind::Version, why.clone());
+            }
         };
         for warning in envelope.warnings() {
             let (queue, id) = (delivery.queue(), delivery.id());
@@ -39,7 +70,7 @@ impl Interceptor for Gate {
             return self.stop(&delivery, FailureKind::UnknownUrn, why);
         }
         let trace = envelope.trace_id().map(Arc::from);
-        delivery.envelope = Some(envelope);
+        delivery.accepted = Some(reading);
         trace::within(trace, next.run(delivery)).await
     }
 }
@@ -70,18 +101,20 @@ impl Gate {
 }
 
 /// Decrypts and validates.
-pub(crate) struct Unseal;
+struct Unseal(Arc<BabelQueue>);
 
 #[async_trait]
 impl Interceptor for Unseal {
     async fn around(&self, mut delivery: Delivery, next: Next) -> Result<(), BoxError> {
-        let (call, original) = (delivery.clone(), delivery.envelope.clone());
-        let call = call.call();
+        let original = delivery.clone();
+        let (call, accepted) =
+            (original.call(), original.accepted.as_deref().and_then(Decoded::of));
         let result = async {
-            let Some(sealed) = &original else { return next.run(delivery).await };
-            let layers = call.context.cloud.layers();
-            if let Some(clear) = layers.unseal(sealed, |value| call.keep_secret(value)).await? {
-                delivery.envelope = Some(Arc::new(clear));
+            if let Some(Ok(sealed)) = accepted
+                && let Some(clear) =
+                    self.0.sealing.unseal(sealed, |it| call.keep_secret(it)).await?
+            {
+                delivery.accepted = Some(Arc::new(Decoded(Ok(clear))));
             }
             next.run(delivery).await
         };

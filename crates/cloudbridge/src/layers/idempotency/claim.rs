@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::Scope;
-use crate::handler::{ClaimHandle, Delivery, Failure, FailureKind};
+use crate::handler::{ClaimHandle, Delivery, Failure, FailureKind, Scope};
 use crate::store::kv::{PutOptions, Version, unless_conflict};
 use crate::store::lease::{Lease, LeasedKey};
 use crate::{Error, ErrorKind, KvClient, Result, async_trait, support};

@@ -1,7 +1,7 @@
 //! Skips a message that a listener has already handled.
 
 mod claim;
-mod scope;
+mod options;
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,8 +10,8 @@ use std::time::Duration;
 use cloudbridge_core::clock;
 
 use self::claim::{Claim, Found};
-pub(crate) use self::scope::Scope;
 use super::babel::Envelope;
+use crate::handler::Scope;
 use crate::handler::{Context, Delivery, Failure, FailureKind, Interceptor, Next, Verdict};
 use crate::queue::consume::plan::refuse;
 use crate::{BoxError, KvClient, Result, async_trait};
@@ -23,7 +23,7 @@ const RECHECK: Duration = Duration::from_secs(1);
 type KeyFunction = dyn Fn(&Delivery) -> Option<String> + Send + Sync;
 
 /// Runs a handler once for each message id, for
-/// [`ListenerOptions::idempotency`](crate::handler::ListenerOptions::idempotency).
+/// [`ListenerOptions::idempotency`](crate::queue::options::ListenerOptions::idempotency).
 ///
 /// It claims the id in a key-value store while the handler runs, and records it after a success. A
 /// crash between the handler's effect and that record repeats the effect; only the
@@ -93,7 +93,7 @@ impl Idempotency {
         if self.lease < Duration::from_secs(1) || self.retention.is_zero() {
             return refuse("idempotency needs a lease of at least 1s, and a retention above 0");
         }
-        let store = self.store.clone().unwrap_or_else(|| context.cloud.kv());
+        let store = self.store.clone().unwrap_or_else(|| context.services.kv.clone());
         let scope = self
             .scope
             .clone()

@@ -1,8 +1,8 @@
 use std::time::Duration;
 
 use super::InboxTransaction;
-use crate::handler::{Delivery, FromDelivery, permanent};
-use crate::layers::idempotency::{DEFAULT_RETENTION, Scope, chosen};
+use crate::handler::{Delivery, FromDelivery, Scope, permanent};
+use crate::layers::idempotency::{DEFAULT_RETENTION, chosen};
 use crate::{BoxError, Error, ErrorKind, Result, headers};
 
 /// A handler's argument that records its message inside the handler's own SQL transaction, so that

@@ -25,23 +25,30 @@ pub use self::publish::Flushed;
 pub(crate) use self::relay::OutboxSettings;
 pub use self::relay::Relay;
 pub use self::task::RelayHandle;
+pub(crate) use self::transport::ToQueues;
 pub use self::transport::Transport;
 use super::babel::Publication;
 use crate::link::{Guarded, Link};
+use crate::queue::QueueRegistry;
 use crate::telemetry::TraceHeaders;
-use crate::{Cloud, Error, Result, headers};
+use crate::{Error, Result, headers};
 
-/// The outbox, from [`Cloud::outbox`].
+/// The outbox, from [`Cloud::outbox`](crate::Cloud::outbox).
 #[derive(Clone)]
 pub struct Outbox {
-    cloud: Cloud,
+    queues: Arc<QueueRegistry>,
+    settings: OutboxSettings,
     link: Arc<Link>,
     own_store: Option<Arc<Guarded<dyn OutboxStore>>>,
 }
 
 impl Outbox {
-    pub(crate) fn new(cloud: Cloud, link: Arc<Link>) -> Self {
-        Self { cloud, link, own_store: None }
+    pub(crate) fn new(
+        queues: Arc<QueueRegistry>,
+        settings: OutboxSettings,
+        link: Arc<Link>,
+    ) -> Self {
+        Self { queues, settings, link, own_store: None }
     }
 
     /// Uses this store, in place of the table that `cloud.outbox` leads to.
@@ -64,7 +71,7 @@ impl Outbox {
     ) -> Result<RowId> {
         let record = self.prepare(queue, what).await?;
         let saved = transaction.save(&record).await;
-        saved.map_err(|error| self.link.hide_secrets(error)).map_err(failed_to_write(queue))
+        saved.map_err(|error| self.link.caller.hide(error)).map_err(failed_to_write(queue))
     }
 
     /// [`write`](Self::write), for code that is not async. With an async cipher it must run on a
@@ -84,7 +91,7 @@ impl Outbox {
         queue: &str,
         what: impl Into<Publication<'a>>,
     ) -> Result<Record> {
-        let client = self.cloud.queue(queue);
+        let client = self.queues.queue(queue);
         let encoded = what.into().encode(&client).await;
         let checked = encoded.and_then(|(message, options)| {
             client.endpoint.check_name()?;

@@ -102,7 +102,7 @@ impl Relay {
                     Some(Err(error)) if group(&row).is_none_or(|it| stopped.insert(it.into())) => {
                         use ErrorKind::{NotFound, Unauthorized};
                         let is_missing = matches!(error.kind(), NotFound | Unauthorized);
-                        outcome.outages += usize::from(support::is_outage(&error) || is_missing);
+                        outcome.outages += usize::from(error.kind().is_transient() || is_missing);
                         let wait = self.settings.backoff_after(row.attempts);
                         outcome.failed.push(Failed::new(row.id, &error, wait));
                     }
@@ -133,7 +133,7 @@ impl Relay {
     }
 
     async fn call<T>(&self, call: impl Future<Output = T>) -> Result<T> {
-        let limit = self.settings.lease.0.max(self.outbox.link.call_timeout);
+        let limit = self.settings.lease.0.max(self.outbox.link.caller.timeout());
         support::with_deadline(limit, call.map(Ok)).await
     }
 

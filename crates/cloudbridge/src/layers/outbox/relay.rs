@@ -7,6 +7,7 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::brokers::Brokers;
+use super::transport::ToQueues;
 use super::{Claim, Flushed, Outbox, Row, RowId, Transport};
 use crate::config::{OutOfRange, Written};
 use crate::support::lock;
@@ -18,8 +19,6 @@ const MAX_PASSES: u32 = 10_000;
 #[derive(Clone, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct OutboxSettings {
-    pub(crate) provider: Option<String>,
-    pub(crate) connection: Option<String>,
     batch_size: usize,
     pub(super) lease: Written,
     pub(super) poll_interval: Written,
@@ -31,8 +30,6 @@ impl Default for OutboxSettings {
     fn default() -> Self {
         let millis = |millis| Duration::from_millis(millis).into();
         Self {
-            provider: None,
-            connection: None,
             batch_size: 100,
             lease: millis(30_000),
             poll_interval: millis(1000),
@@ -78,9 +75,15 @@ struct Sweep {
 
 impl Relay {
     pub(super) fn new(outbox: Outbox) -> Self {
-        let settings = outbox.cloud.config().settings.outbox.clone();
+        let settings = outbox.settings.clone();
         let (sweep, brokers) = Default::default();
-        Self { transport: Arc::new(outbox.cloud.clone()), outbox, settings, sweep, brokers }
+        Self {
+            transport: Arc::new(ToQueues(outbox.queues.clone())),
+            outbox,
+            settings,
+            sweep,
+            brokers,
+        }
     }
 
     /// Publishes through this, in place of the configured queues.

@@ -11,8 +11,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::brokers::SLOW;
 use super::{Flushed, Relay, Row};
-use crate::app::shutdown_signal;
-use crate::support::{self, Lifecycle, LifecycleOwner};
+use crate::support::{self, Lifecycle, LifecycleOwner, shutdown_signal};
 use crate::{Error, ErrorKind, Result};
 
 const BATCHES_AT_ONCE: usize = 8;
@@ -94,7 +93,7 @@ impl Relay {
                 };
                 loop {
                     wake.notify_one();
-                    commits.next().await.map_err(|error| self.outbox.link.hide_secrets(error))?;
+                    commits.next().await.map_err(|error| self.outbox.link.caller.hide(error))?;
                     failures = 0;
                 }
             };

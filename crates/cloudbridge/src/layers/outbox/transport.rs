@@ -1,9 +1,12 @@
+use std::sync::Arc;
+
 use super::Record;
+use crate::queue::QueueRegistry;
 use crate::send::Draft;
 use crate::telemetry::TraceHeaders;
-use crate::{Cloud, Result, SendOptions, async_trait, headers};
+use crate::{Result, SendOptions, async_trait, headers};
 
-/// Where a relay publishes. The default is the [`Cloud`], and so the configured queues.
+/// Where a relay publishes. The default is the [`Cloud`](crate::Cloud), and so the configured queues.
 #[async_trait]
 pub trait Transport: Send + Sync + 'static {
     /// Publishes records of one queue, with a result for each. `Ok` means that the broker has it.
@@ -16,10 +19,13 @@ pub trait Transport: Send + Sync + 'static {
     }
 }
 
+/// Publishes each record to the queue that it names.
+pub(crate) struct ToQueues(pub(crate) Arc<QueueRegistry>);
+
 #[async_trait]
-impl Transport for Cloud {
+impl Transport for ToQueues {
     async fn publish(&self, queue: &str, records: &[Record]) -> Vec<Result<()>> {
-        let queue = self.queue(queue);
+        let queue = self.0.queue(queue);
         let draft = |Record { message, deduplication_id, delay, .. }: &Record| {
             let mut options = SendOptions::new().delay(*delay).deduplication_id(deduplication_id);
             options.is_repeatable = true;
@@ -49,7 +55,7 @@ impl Transport for Cloud {
 
     async fn stops_group_at_failure(&self, queue: &str) -> bool {
         // If the queue cannot be opened, publishing tells why.
-        let open = self.queue(queue).endpoint.existing().await;
+        let open = self.0.queue(queue).endpoint.existing().await;
         open.is_ok_and(|open| open.capabilities().stops_group_at_failure)
     }
 }

@@ -14,7 +14,6 @@ use super::copies::Copier;
 use super::core::{Arrival, Event, PollAnswer, Renewal, Request, SettleAnswers};
 use super::dead_letters::{self, Destination};
 use crate::handler::{Context, Held, LeaseView};
-use crate::layers::babel::binding;
 use crate::support::{backoff, catch_sync};
 use crate::telemetry::Count;
 use crate::{CancellationToken, Error, ErrorKind, Message, QueueClient, Result, wire};
@@ -94,10 +93,8 @@ impl Calls {
         let is_ordered = stored.message.group().is_some();
         let parcel = wire::unwrap(stored.message);
         let has_body = parcel.unreadable.is_none() && parcel.stored_bytes.is_none();
-        let reading = (self.shared.context.has_envelopes && has_body)
-            .then(|| binding::read(&parcel.message).map(Arc::new));
-        let envelope = reading.as_ref().and_then(|reading| reading.as_ref().ok());
-        let failures = envelope.and_then(|envelope| envelope.attempts()).unwrap_or(0);
+        let reading = has_body.then(|| self.shared.context.read(&parcel.message)).flatten();
+        let failures_in_body = reading.as_ref().map_or(0, |reading| reading.failures());
         let from_now = |due: SystemTime| due.duration_since(clock::now()).unwrap_or_default();
         let lease = LeaseView::new(lease_deadline, lease_lost);
         Arrival {
@@ -105,7 +102,7 @@ impl Calls {
             deliveries: stored.deliveries,
             stored: stored.attempts,
             carried,
-            failures_in_body: u32::try_from(failures.max(0)).unwrap_or(u32::MAX),
+            failures_in_body,
             not_before: parcel.not_before.map(|due| clock::after(from_now(due))),
             delay_deliveries: parcel
                 .not_before
@@ -117,6 +114,7 @@ impl Calls {
                 receipt,
                 parcel,
                 reading,
+                shard: None,
                 sent_at: stored.sent_at,
                 lease,
             }),

@@ -8,7 +8,6 @@ use super::calls::Calls;
 use super::core::{Event, Key, Removal};
 use crate::handler::{Context, DeadLetter, DeadLetterPublisher, Exhaustion, Failure, Held};
 use crate::queue::{DeadLetterRoute, Open};
-use crate::send::{Draft, claim_check};
 use crate::telemetry::Count;
 use crate::{Error, ErrorKind, QueueClient, Result};
 
@@ -74,7 +73,7 @@ impl Calls {
                 if letter.held.parcel.stored_bytes.is_some() {
                     let Held { id, parcel, .. } = &*letter.held;
                     letter.claimed =
-                        Some(claim_check::claim_or_url(&context.cloud, id, parcel).await);
+                        Some(context.services.claim_check.claim_or_url(id, parcel).await);
                 }
                 &**publisher
             }
@@ -94,11 +93,16 @@ impl Calls {
 
 /// `None` if no form of the letter fits.
 fn move_to(queue: &QueueClient, open: &Open, letter: &DeadLetter) -> Option<Action> {
-    letter.forms(open.capabilities()).find_map(|(parcel, has_cause)| {
-        let message = Draft::Copy(parcel).prepare(open.capabilities(), None).ok()?.message;
-        letter.warn_unless(has_cause);
-        Some(Action::Move { to: Box::new(queue.endpoint.spec.clone()), message: Box::new(message) })
-    })
+    letter.forms(|it| queue.prepare_copy(open, it.clone()).is_ok()).find_map(
+        |(parcel, has_cause)| {
+            let message = queue.prepare_copy(open, parcel).ok()?.message;
+            letter.warn_unless(has_cause);
+            Some(Action::Move {
+                to: Box::new(queue.endpoint.spec.clone()),
+                message: Box::new(message),
+            })
+        },
+    )
 }
 
 pub(super) fn report(Context { listener, queue, probe, .. }: &Context, letter: &DeadLetter) {

@@ -15,11 +15,11 @@ use super::dead_letters::Destination;
 use super::plan::{Plan, Wishes};
 use super::pump::Pump;
 use super::workers::Workers;
-use crate::handler::options::Parts;
 use crate::handler::running::Running;
 use crate::handler::{
     AckMode, Chain, Context, Erased, Exhaustion, Health, ListenerSettings, Order, Retries, Runner,
 };
+use crate::queue::options::Parts;
 use crate::support::{Lifecycle, lock};
 use crate::{QueueClient, Result, async_trait};
 
@@ -53,7 +53,7 @@ impl QueueListener {
             settings: &settings,
             parts: &parts,
             needs: &handler.needs,
-            messaging: &context.cloud.config().settings.messaging,
+            messaging: &queue.registry.messaging,
             max_attempts: retries.max_attempts,
         };
         let mut plan =
@@ -75,7 +75,7 @@ impl QueueListener {
             chain: Chain::open(
                 &context,
                 &settings,
-                &parts,
+                &parts.middleware,
                 &handler,
                 plan.capabilities.keeps_poison,
             )
@@ -91,8 +91,8 @@ impl QueueListener {
             tracing::warn!(listener = context.listener, queue = context.queue, "{warning}");
         }
 
-        let threads = handler.needs.blocks.then(|| context.cloud.workers());
-        let (solo_runs, plan) = (context.cloud.solo_runs(), Arc::new(plan));
+        let threads = handler.needs.blocks.then(|| context.services.threads.clone());
+        let (solo_runs, plan) = (context.services.solo_runs.clone(), Arc::new(plan));
         let ((lifecycle, owner), (inbox, running, snapshot, published)) =
             (Lifecycle::new(), Default::default());
         let shared = Arc::new(Shared {

@@ -6,12 +6,13 @@ use cloudbridge_core::{Capabilities, Limits};
 use humantime::format_duration;
 
 use super::core::LINGER;
-use crate::config::{Messaging, Written};
-use crate::handler::options::Parts;
+use crate::config::Written;
 use crate::handler::{
     AckMode, AckOrdering, BackPressureMode, Exhaustion, FifoBatchGrouping, ListenerSettings, Needs,
     OnExhausted,
 };
+use crate::queue::Messaging;
+use crate::queue::options::Parts;
 use crate::{Error, ErrorKind, Result};
 
 const DEFAULT_BATCH: usize = 10;

@@ -50,19 +50,17 @@ impl QueueClient {
 
     /// Whether it was found as a dead-letter queue, is configured as one, or is named like one.
     async fn keeps_dead_letters(&self) -> Result<bool> {
-        let (endpoint, settings) = (&self.endpoint, &self.cloud.config().settings);
+        let Self { registry, endpoint } = self;
         let names = [self.name(), self.destination()];
-        let of_streams = settings.streams.values().map(|it| &it.dead_letter);
-        let configured = settings.queues.values().map(|it| &it.dead_letter).chain(of_streams);
         if endpoint.spec.dead_letters_of.is_some()
             || endpoint.is_named_by_broker()
-            || configured.flatten().any(|name| names.contains(&name.as_str()))
+            || names.iter().any(|name| registry.named_for_dead_letters.contains(*name))
         {
             return Ok(true);
         }
 
         // A driver may respell the suffix: on SQS, `.dlq` becomes `-dlq` or `-dlq.fifo`.
-        let (driver, suffix) = (endpoint.link.queues().await?, &settings.messaging.dlq_suffix);
+        let (driver, suffix) = (endpoint.link.queues().await?, &registry.messaging.dlq_suffix);
         for is_ordered in [false, true] {
             let example =
                 driver.dead_letter_name(&QueueSpec::new("q").ordered(is_ordered), suffix)?;

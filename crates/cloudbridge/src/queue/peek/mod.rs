@@ -14,7 +14,6 @@ use futures_util::{Stream, StreamExt, TryStreamExt};
 use tokio_util::task::TaskTracker;
 
 use super::QueueClient;
-use crate::send::claim_check;
 use crate::support::paging;
 use crate::{Result, wire};
 
@@ -118,14 +117,14 @@ async fn unwrap(look: Arc<Look>, mut stored: Stored) -> Result<Stored> {
     // A retry's copy is shown as a handler would get it.
     stored.attempts =
         wire::read_attempts(&mut stored, look.queue.destination()).or(stored.attempts);
-    let (QueueClient { cloud, endpoint }, id) = (&look.queue, &stored.id);
+    let (QueueClient { registry, endpoint }, id) = (&look.queue, &stored.id);
     let parcel = wire::unwrap(stored.message);
     if let Some(error) = &parcel.unreadable {
         tracing::warn!("message {id:?} of {endpoint} is shown as it is stored: {error:#}");
     }
     stored.message = match look.gaps {
-        Gaps::Warn => claim_check::claim_or_url(cloud, id, &parcel).await,
-        Gaps::Fail => (claim_check::claim(cloud, &parcel).await)
+        Gaps::Warn => registry.claim_check.claim_or_url(id, &parcel).await,
+        Gaps::Fail => (registry.claim_check.claim(&parcel).await)
             .map_err(|error| error.context(format_args!("message {id:?}")))?,
     };
     Ok(stored)

@@ -6,7 +6,7 @@ use uuid::Uuid;
 
 use super::Chosen;
 use crate::queue::QueueClient;
-use crate::send::{Draft, claim_check};
+use crate::send::Draft;
 use crate::wire::Parcel;
 use crate::{BoxError, Error, ErrorKind, Message, Result};
 
@@ -71,7 +71,7 @@ impl Destination {
 async fn archive(from: &QueueClient, write: &Archive, batch: Vec<Chosen>) -> Vec<Result<()>> {
     let (mut whole, mut results) = (Vec::new(), Vec::new());
     for Chosen { mut stored, parcel } in batch {
-        match claim_check::claim(&from.cloud, &parcel).await {
+        match from.registry.claim_check.claim(&parcel).await {
             Ok(message) => {
                 stored.message = message;
                 whole.push(stored);
@@ -95,11 +95,11 @@ impl QueueClient {
         let checked = async {
             self.endpoint.open_to_keep().await?;
             let (open, copy) = (self.endpoint.open().await?, Draft::Copy(Parcel::new(message)));
-            match copy.clone().prepare(open.capabilities(), None) {
+            match copy.clone().prepare(open.capabilities(), &*self.registry.format, None) {
                 Err(error) if error.kind() == ErrorKind::TooLarge => {
-                    let payloads = claim_check::prefix(&self.cloud)?.ok_or(error)?;
+                    let payloads = self.registry.claim_check.prefix.as_ref().ok_or(error)?;
                     let payload = payloads.join(&Uuid::nil().to_string())?;
-                    copy.prepare(open.capabilities(), Some(payload.url()))
+                    copy.prepare(open.capabilities(), &*self.registry.format, Some(payload.url()))
                 }
                 prepared => prepared,
             }

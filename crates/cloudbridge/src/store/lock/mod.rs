@@ -100,7 +100,7 @@ impl Lock {
             match self.try_acquire().await {
                 Ok(Some(held)) => return Ok(held),
                 Ok(None) => {}
-                Err(error) if crate::support::is_outage(&error) => tracing::warn!("{error:#}"),
+                Err(error) if error.kind().is_transient() => tracing::warn!("{error:#}"),
                 Err(error) => return Err(error),
             }
             tokio::time::sleep(self.refresh).await;

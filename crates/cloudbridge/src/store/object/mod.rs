@@ -45,7 +45,7 @@ const LONGEST_PRESIGNING: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 /// cheap to clone.
 #[derive(Clone)]
 pub struct Object {
-    link: Arc<Link>,
+    pub(crate) link: Arc<Link>,
     url: ObjectUrl,
 }
 
@@ -62,6 +62,11 @@ pub struct ObjectEntry {
 impl Object {
     pub(crate) fn new(link: Arc<Link>, url: ObjectUrl) -> Self {
         Self { link, url }
+    }
+
+    /// Another object of the same scheme, through the same connection.
+    pub(crate) fn sibling(&self, url: ObjectUrl) -> Self {
+        Self::new(self.link.clone(), url)
     }
 
     /// Where it is.
@@ -236,7 +241,7 @@ impl Object {
 
     fn failed_to(&self, action: &'static str) -> impl Fn(Error) -> Error {
         move |error| {
-            self.link.hide_secrets(error.context(format_args!("cannot {action} {:?}", self.url)))
+            self.link.caller.hide(error.context(format_args!("cannot {action} {:?}", self.url)))
         }
     }
 }

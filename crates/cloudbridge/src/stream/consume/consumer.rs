@@ -54,7 +54,7 @@ impl Consumer {
 
         let ConsumerSpec { context, settings, group, parts, handler, .. } = spec;
         let runner = Runner {
-            chain: Chain::open(&context, &settings, &parts, &handler, false).await?,
+            chain: Chain::open(&context, &settings, &parts.middleware, &handler, false).await?,
             batch: handler.needs.batches.then_some(Order::Whole),
             timeout: settings.handler_timeout.map(|written| written.0),
             is_manual: false,
@@ -70,7 +70,7 @@ impl Consumer {
             name: owner_name(),
             retries,
             slots: Semaphore::new(config.concurrency as usize),
-            workers: handler.needs.blocks.then(|| context.cloud.workers()),
+            workers: handler.needs.blocks.then(|| context.services.threads.clone()),
             budget: Budget::new(
                 settings.max_buffered_bytes.unwrap_or_default(),
                 stream.driver.limits(),

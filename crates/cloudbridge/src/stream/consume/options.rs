@@ -4,10 +4,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::handler::options::Parts;
-use crate::handler::shared_options::{setters, shared_options};
+use cloudbridge_envelope::UnknownUrnStrategy;
+
 use crate::handler::{ListenerSettings, OnExhausted};
-use crate::layers::babel::UnknownUrnStrategy;
+use crate::queue::options::Parts;
+use crate::queue::shared_options::{setters, shared_options};
 use crate::store::lock::LockRegistry;
 use crate::stream::{CheckpointMode, CheckpointStore, GroupSettings, StartPosition};
 
@@ -18,9 +19,9 @@ use crate::stream::{CheckpointMode, CheckpointStore, GroupSettings, StartPositio
 pub struct StreamOptions {
     pub(super) id: Option<String>,
     pub(super) dead_letter: Option<String>,
-    pub(super) settings: ListenerSettings,
+    pub(crate) settings: ListenerSettings,
     pub(super) sharing: GroupSettings,
-    pub(super) parts: Parts,
+    pub(crate) parts: Parts,
     pub(super) checkpoints: Option<Arc<dyn CheckpointStore>>,
     pub(super) registry: Option<Arc<dyn LockRegistry>>,
 }

@@ -7,15 +7,16 @@ use cloudbridge_core::stream::StreamLimits;
 
 use super::StreamOptions;
 use super::assignment::ShardFilter;
-use crate::config::Written;
-use crate::handler::options::Parts;
-use crate::handler::{
-    Context, DeadLetterPublisher, Erased, ListenerOptions, ListenerSettings, OnExhausted, States,
-};
+use crate::Result;
+use crate::config::{Config, Written};
+use crate::handler::{Context, DeadLetterPublisher, Erased, ListenerSettings, OnExhausted, States};
+use crate::handler::{Scope, Services};
+use crate::queue::QueueRegistry;
 use crate::queue::consume::plan::{DEFAULT_MAX_DELIVERIES, refuse, time};
+use crate::queue::options::{ListenerOptions, Parts};
 use crate::store::lock::{DEFAULT_LEASE, DEFAULT_REFRESH};
+use crate::stream::StreamClient;
 use crate::stream::{CheckpointMode, ConsumerGroup, GroupSettings, StartPosition, check_name};
-use crate::{Cloud, Result};
 
 /// As it was registered.
 pub(crate) struct StreamListener {
@@ -29,10 +30,12 @@ pub(crate) struct ConsumerSpec {
     pub(crate) context: Context,
     pub(crate) settings: ListenerSettings,
     pub(super) group: ConsumerGroup,
-    pub(super) parts: Parts,
+    pub(crate) parts: Parts,
     pub(super) handler: Arc<Erased>,
     sharing: GroupSettings,
     dead_letter: Option<String>,
+    /// Where `dead_letter` is found.
+    queues: Arc<QueueRegistry>,
     /// As set for this stream. What all listeners share is about queues.
     on_exhausted: Option<OnExhausted>,
 }
@@ -57,21 +60,23 @@ pub(super) struct ConsumerConfig {
 }
 
 impl StreamListener {
+    /// `stream` is the one that it names, and `shared` has what all listeners share.
     pub(crate) fn spec(
         &self,
-        cloud: &Cloud,
+        stream: StreamClient,
+        config: &Config,
         shared: &ListenerOptions,
         states: &States,
+        services: &Arc<Services>,
+        queues: &Arc<QueueRegistry>,
     ) -> Result<ConsumerSpec> {
         let Self { options, handler, .. } = self;
-        let name = cloud.config().expand(&self.stream)?;
-        let stream = cloud.stream(&name);
+        let name = stream.name().to_owned();
         let configured = &stream.endpoint.settings;
         let own = options.settings.or(&configured.listener);
-        let weaker = shared.settings.or(&cloud.config().settings.listeners);
 
         let mut sharing = options.sharing.clone();
-        sharing.group = sharing.group.map(|group| cloud.config().expand(&group)).transpose()?;
+        sharing.group = sharing.group.map(|group| config.expand(&group)).transpose()?;
         let sharing = sharing.or(configured.group.clone());
         let (mut group, source) = match &sharing.group {
             Some(group) => (stream.group(group), format!("{name}:{group}")),
@@ -84,7 +89,7 @@ impl StreamListener {
         let dead_letters = [&options.dead_letter, &configured.dead_letter, &shared.dead_letter];
         Ok(ConsumerSpec {
             context: Context {
-                scope: crate::layers::idempotency::Scope::of_stream(
+                scope: Scope::of_stream(
                     &id,
                     &name,
                     &stream.endpoint.spec,
@@ -93,16 +98,17 @@ impl StreamListener {
                 probe: stream.endpoint.probe.of_listener(&id, sharing.group.clone(), None),
                 listener: id,
                 queue: name,
-                cloud: cloud.clone(),
+                services: services.clone(),
                 states: states.clone(),
                 has_envelopes: handler.needs.envelopes,
             },
-            settings: own.or(&weaker).or(&ListenerSettings::defaults()),
+            settings: own.or(&shared.settings).or(&ListenerSettings::defaults()),
             group,
             parts: options.parts.over(&shared.parts),
             handler: handler.clone(),
             sharing,
             dead_letter: dead_letters.into_iter().find_map(Clone::clone),
+            queues: queues.clone(),
             on_exhausted: own.on_exhausted,
         })
     }
@@ -190,7 +196,7 @@ impl ConsumerSpec {
         match (&self.parts.publisher, &self.dead_letter) {
             _ if self.on_exhausted == Some(OnExhausted::Hold) => Ok(None),
             (None, Some(name)) => {
-                let queue = self.context.cloud.queue(name);
+                let queue = self.queues.queue(name);
                 queue.check_keeps_for(&self.group.stream.endpoint.link)?;
                 let opened = queue.endpoint.open_to_keep().await;
                 opened.map_err(queue.endpoint.failed_to("open the dead-letter"))?;

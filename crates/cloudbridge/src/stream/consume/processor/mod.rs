@@ -21,7 +21,6 @@ use super::reader::{Page, Reader};
 use super::state::ShardState;
 use super::{Consumer, RecordReceipt};
 use crate::handler::{Held, Totals};
-use crate::layers::babel::binding;
 use crate::store::lock::HeldLock;
 use crate::stream::{CheckpointMode, Position, RecordId, Sequence, Suspect};
 use crate::telemetry::Count;
@@ -159,11 +158,11 @@ impl<'a> ShardProcessor<'a> {
         let id = RecordId::new(self.checkpoints.shard.clone(), position.clone());
         let message = Message::new(body);
         let message = if key.is_empty() { message } else { message.with_group(key) };
-        let has_envelopes = self.consumer.context.has_envelopes;
         let held = Held {
             id: id.to_string(),
             receipt: Receipt::new(RecordReceipt { id, checkpoints: self.checkpoints.clone() }),
-            reading: has_envelopes.then(|| binding::read(&message).map(Arc::new)),
+            reading: self.consumer.context.read(&message),
+            shard: Some(self.checkpoints.shard.clone()),
             parcel: Parcel::new(message),
             sent_at: Some(arrived_at),
             lease: Default::default(),

@@ -107,6 +107,7 @@ impl Broker {
                 receipt,
                 parcel: Parcel::new(message),
                 reading: None,
+                shard: None,
                 sent_at: None,
                 lease: LeaseView::default(),
             };

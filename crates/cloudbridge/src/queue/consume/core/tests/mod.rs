@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use self::broker::Kind;
 use self::world::{Story, World};
-use crate::config::Messaging;
 use crate::handler::{Exhaustion, FifoBatchGrouping, ListenerSettings, Needs, Retries};
+use crate::queue::Messaging;
 use crate::queue::consume::plan::{Plan, Wishes};
 use crate::support::Status;
 

@@ -4,14 +4,14 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use cloudbridge_envelope::UnknownUrnStrategy;
+
+use super::consume::{AckCallback, AckProcessor, AckResult, BackPressure, Sink};
 use super::shared_options::{setters, shared_options};
-use super::{
-    AckMode, AckOrdering, BackPressureMode, DeadLetterPublisher, FifoBatchGrouping, Interceptor,
-    ListenerSettings, OnExhausted, RetryPolicy,
+use crate::handler::{
+    AckMode, AckOrdering, BackPressureMode, DeadLetterPublisher, FifoBatchGrouping,
+    ListenerSettings, Middleware, OnExhausted, RetryPolicy,
 };
-use crate::layers::babel::UnknownUrnStrategy;
-use crate::layers::idempotency::Idempotency;
-use crate::queue::consume::{AckCallback, AckProcessor, AckResult, BackPressure, Sink};
 
 /// A listener's settings and extensions. What is not set here comes from the configuration, whose
 /// keys have the same names.
@@ -29,10 +29,7 @@ pub struct ListenerOptions {
 pub(crate) struct Parts {
     pub(crate) back_pressure: Vec<Arc<dyn BackPressure>>,
     pub(crate) sink: Option<Arc<dyn Sink>>,
-    pub(crate) interceptors: Vec<Arc<dyn Interceptor>>,
-    pub(crate) after_hooks: Vec<Arc<dyn Interceptor>>,
-    pub(crate) error_handlers: Vec<Arc<dyn Interceptor>>,
-    pub(crate) idempotency: Option<Idempotency>,
+    pub(crate) middleware: Middleware,
     pub(crate) retry_policy: Option<Arc<dyn RetryPolicy>>,
     pub(crate) publisher: Option<Arc<dyn DeadLetterPublisher>>,
     pub(crate) ack_processor: Option<Arc<dyn AckProcessor>>,
@@ -46,10 +43,7 @@ impl Parts {
         Self {
             back_pressure: [shared.back_pressure, own.back_pressure].concat(),
             sink: own.sink.or(shared.sink),
-            interceptors: [shared.interceptors, own.interceptors].concat(),
-            after_hooks: [shared.after_hooks, own.after_hooks].concat(),
-            error_handlers: [shared.error_handlers, own.error_handlers].concat(),
-            idempotency: own.idempotency.or(shared.idempotency),
+            middleware: own.middleware.over(shared.middleware),
             retry_policy: own.retry_policy.or(shared.retry_policy),
             publisher: own.publisher.or(shared.publisher),
             ack_processor: own.ack_processor.or(shared.ack_processor),

@@ -25,7 +25,6 @@ macro_rules! shared_options {
             use $crate::handler::{
                 DeadLetterPublisher, Delivery, Failure, HandlerService, Interceptor, RetryPolicy,
             };
-            use $crate::layers::idempotency::Idempotency;
 
             fn millis(duration: Duration) -> u64 {
                 u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
@@ -70,7 +69,7 @@ macro_rules! shared_options {
 
                 /// Adds middleware. The first that is added is the outermost.
                 pub fn interceptor(mut self, interceptor: impl Interceptor) -> Self {
-                    self.parts.interceptors.push(Arc::new(interceptor));
+                    self.parts.middleware.interceptors.push(Arc::new(interceptor));
                     self
                 }
 
@@ -102,7 +101,7 @@ macro_rules! shared_options {
                 where
                     F: Future<Output = ()> + Send,
                 {
-                    self.parts.after_hooks.push(Arc::new(After(hook)));
+                    self.parts.middleware.after_hooks.push(Arc::new(After(hook)));
                     self
                 }
 
@@ -115,13 +114,7 @@ macro_rules! shared_options {
                 where
                     F: Future<Output = Result<(), BoxError>> + Send,
                 {
-                    self.parts.error_handlers.push(Arc::new(ErrorHandler(handler)));
-                    self
-                }
-
-                /// Skips messages that this listener has already handled.
-                pub fn idempotency(mut self, idempotency: Idempotency) -> Self {
-                    self.parts.idempotency = Some(idempotency);
+                    self.parts.middleware.error_handlers.push(Arc::new(ErrorHandler(handler)));
                     self
                 }
 

@@ -1,4 +1,4 @@
-//! The set of keys that a listener remembers. `docs/formats.md` has their stored form.
+//! The set of idempotency keys that a listener remembers. `docs/formats.md` has their stored form.
 
 use std::sync::Arc;
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Envelope;
 use super::envelope::{self, Cipher, Fields, Schema, SchemaProvider, Schemas, UnreachableMarks};
 use crate::config::Config;
-use crate::link::Link;
+use crate::link::Caller;
 use crate::{BoxError, Error, ErrorKind, Result, async_trait};
 
 const SECTION: &str = "cloud.babelqueue";
@@ -38,7 +38,7 @@ impl<C: Cipher + 'static> AsyncCipher for C {
 }
 
 /// The section `cloud.babelqueue`.
-#[derive(Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct BabelSettings {
     schemas: Text,
@@ -87,51 +87,51 @@ impl BabelSettings {
     }
 }
 
-/// What the builder was given, and then what the configuration adds.
+/// What the builder was given, in place of what the configuration says.
 #[derive(Clone, Default)]
-pub(crate) struct Layers {
+pub(crate) struct SealingOptions {
     pub(crate) schemas: Option<Arc<dyn SchemaProvider>>,
     pub(crate) cipher: Option<Arc<dyn AsyncCipher>>,
-    /// Those of the configuration's registry. A provider that is given in code cannot list its own.
-    listed_urns: BTreeSet<String>,
 }
 
-impl Layers {
-    pub(crate) async fn complete(mut self, config: &Config) -> Result<Self> {
-        let settings = &config.settings.babelqueue;
+pub(crate) struct Sealing {
+    schemas: Option<Arc<dyn SchemaProvider>>,
+    cipher: Option<Arc<dyn AsyncCipher>>,
+    /// Those of the configuration's registry. A provider that is given in code cannot list its own.
+    listed_urns: BTreeSet<String>,
+    settings: BabelSettings,
+    /// Gives each call of the cipher its deadline.
+    caller: Caller,
+}
+
+impl Sealing {
+    pub(crate) async fn load(
+        SealingOptions { mut schemas, mut cipher }: SealingOptions,
+        settings: BabelSettings,
+        config: &Config,
+        caller: Caller,
+    ) -> Result<Self> {
         let mistake = |key: &str, problem: String| {
             config.locate(SECTION, Error::new(ErrorKind::Config, format!("{key}: {problem}")))
         };
-        if self.cipher.is_none() {
-            self.cipher = settings.key_ring().map_err(|problem| mistake("keys", problem))?;
+        if cipher.is_none() {
+            cipher = settings.key_ring().map_err(|problem| mistake("keys", problem))?;
         }
-        if let (None, Some(path)) = (&self.schemas, settings.schemas.get().map(str::to_owned)) {
+        let mut listed_urns = BTreeSet::new();
+        if let (None, Some(path)) = (&schemas, settings.schemas.get().map(str::to_owned)) {
             let read = tokio::task::spawn_blocking(|| Schemas::from_registry(path)).await;
             let read = read.map_err(|error| mistake("schemas", error.to_string()))?;
-            let schemas = read.map_err(|error| mistake("schemas", format!("{error:#}")))?;
-            self.listed_urns = schemas.iter().map(|(urn, _)| urn.to_owned()).collect();
-            self.schemas = Some(Arc::new(schemas));
+            let registry = read.map_err(|error| mistake("schemas", format!("{error:#}")))?;
+            listed_urns = registry.iter().map(|(urn, _)| urn.to_owned()).collect();
+            schemas = Some(Arc::new(registry));
         }
-        if self.cipher.is_some() && self.schemas.is_none() && settings.encrypt {
+        if cipher.is_some() && schemas.is_none() && settings.encrypt {
             let problem = "there is a key, but no schema marks what it is to encrypt; set this";
             return Err(mistake("schemas", problem.to_owned()));
         }
-        Ok(self)
+        Ok(Self { schemas, cipher, listed_urns, settings, caller })
     }
 
-    /// `link` gives each call of the cipher its deadline.
-    pub(crate) fn with<'a>(&'a self, settings: &'a BabelSettings, link: &'a Link) -> Applied<'a> {
-        Applied { layers: self, settings, link }
-    }
-}
-
-pub(crate) struct Applied<'a> {
-    layers: &'a Layers,
-    settings: &'a BabelSettings,
-    link: &'a Link,
-}
-
-impl Applied<'_> {
     /// Validates, and then encrypts.
     pub(crate) async fn seal(&self, envelope: &mut Envelope) -> Result<()> {
         let Some(schema) = self.schema(envelope.urn())? else { return Ok(()) };
@@ -178,13 +178,13 @@ impl Applied<'_> {
 
     /// Fails if envelopes of these URNs, or without any of all, could never be decrypted.
     pub(crate) fn check(&self, urns: Option<&BTreeSet<String>>) -> Result<()> {
-        urns.unwrap_or(&self.layers.listed_urns).iter().try_for_each(|urn| {
+        urns.unwrap_or(&self.listed_urns).iter().try_for_each(|urn| {
             self.schema(urn)?.map_or(Ok(()), |schema| self.cipher(&schema, urn).map(drop))
         })
     }
 
     fn schema(&self, urn: &str) -> Result<Option<Arc<Schema>>> {
-        let Some(schemas) = &self.layers.schemas else { return Ok(None) };
+        let Some(schemas) = &self.schemas else { return Ok(None) };
         schemas.schema(urn).map_err(|cause| {
             let problem = format!("cannot look up the schema of {urn}");
             Error::new(ErrorKind::Unavailable, problem).with_source(cause)
@@ -194,7 +194,7 @@ impl Applied<'_> {
     /// The cipher, if this schema needs one.
     fn cipher(&self, schema: &Schema, urn: &str) -> Result<Option<&dyn AsyncCipher>> {
         let has_marks = !schema.sensitive_paths().is_empty() || schema.check_marks().is_err();
-        match self.layers.cipher.as_deref() {
+        match self.cipher.as_deref() {
             _ if !self.settings.encrypt || !has_marks => Ok(None),
             Some(cipher) => Ok(Some(cipher)),
             None => Err(Error::new(
@@ -215,7 +215,7 @@ impl Applied<'_> {
         let timed = |call| async {
             // `Outbox::write_blocking` can run on a thread that has no runtime, and so no timer.
             match tokio::runtime::Handle::try_current() {
-                Ok(_) => self.link.caller.once(async { Ok(call.await) }).await?,
+                Ok(_) => self.caller.once(async { Ok(call.await) }).await?,
                 Err(_) => call.await,
             }
         };
