@@ -8,7 +8,7 @@ use super::handle::Opened;
 use super::{ListenerHandle, warnings};
 use crate::handler::running::Running;
 use crate::handler::{AckMode, Context, Erased, Handler, ListenerSettings, Scope, States};
-use crate::queue::consume::listener::{Blueprint, QueueListener};
+use crate::queue::consume::listener::{ListenerSpec, QueueListener};
 use crate::queue::consume::plan::refuse;
 use crate::queue::options::ListenerOptions;
 use crate::stream::consume::{Consumer, ConsumerSpec, StreamListener, StreamOptions};
@@ -75,7 +75,7 @@ impl Listeners {
         Self { cloud, shared, states, listeners, on_streams, functions, mistake: None }
     }
 
-    /// Provides a value for handlers that take [`State<T>`](crate::handler::State), one for each type.
+    /// Provides a value for handlers that take [`State<T>`](crate::listener::State), one for each type.
     pub fn state<T: Clone + Send + Sync + 'static>(mut self, value: T) -> Self {
         self.states.insert(TypeId::of::<T>(), Arc::new(value));
         self
@@ -202,12 +202,11 @@ impl Listeners {
     }
 
     async fn open(&self, running: &mut Vec<Arc<dyn Running>>) -> Result<()> {
-        let ((on_queues, on_streams), mut opened) = (self.blueprints()?, Vec::new());
+        let ((on_queues, on_streams), mut opened) = (self.specs()?, Vec::new());
         self.warn_of_replaced_retry_keys(&on_queues, &on_streams);
-        for blueprint in on_queues {
-            let (id, queue) =
-                (blueprint.context.listener.clone(), blueprint.queue.endpoint.clone());
-            let listener = QueueListener::open(blueprint).await.map_err(of_listener(&id))?;
+        for spec in on_queues {
+            let (id, queue) = (spec.context.listener.clone(), spec.queue.endpoint.clone());
+            let listener = QueueListener::open(spec).await.map_err(of_listener(&id))?;
             if let Some(warning) =
                 self.cloud.queue_listeners().add(&id, queue, listener.lifecycle().clone())
             {
@@ -217,15 +216,15 @@ impl Listeners {
             opened.push(listener);
         }
         opened.windows(2).try_for_each(|pair| check_same_order(&pair[0], &pair[1]))?;
-        for blueprint in on_streams {
-            let id = blueprint.context.listener.clone();
-            running.push(Consumer::open(blueprint).await.map_err(of_listener(&id))?);
+        for spec in on_streams {
+            let id = spec.context.listener.clone();
+            running.push(Consumer::open(spec).await.map_err(of_listener(&id))?);
         }
         Ok(())
     }
 
     /// Finds every mistake that can be found without a broker.
-    pub(crate) fn blueprints(&self) -> Result<(Vec<Blueprint>, Vec<ConsumerSpec>)> {
+    pub(crate) fn specs(&self) -> Result<(Vec<ListenerSpec>, Vec<ConsumerSpec>)> {
         if let Some(mistake) = &self.mistake {
             return refuse(mistake);
         }
@@ -234,7 +233,7 @@ impl Listeners {
                 "there are no listeners to start; call `discover`, `add` or `listen` first",
             );
         }
-        let (mut ids, mut blueprints) = (HashSet::new(), Vec::new());
+        let (mut ids, mut specs) = (HashSet::new(), Vec::new());
         let mut claim = |id: &str| match ids.insert(id.to_owned()) {
             true => Ok(()),
             false => {
@@ -250,17 +249,17 @@ impl Listeners {
             }
             claim(&id)?;
             for queue in &queues {
-                blueprints.push(self.blueprint(listener, &id, queue).map_err(of_listener(&id))?);
+                specs.push(self.spec(listener, &id, queue).map_err(of_listener(&id))?);
             }
         }
-        check_same_urns(&blueprints)?;
+        check_same_urns(&specs)?;
 
         let shared = ListenerOptions { settings: self.shared_settings(), ..self.shared.clone() };
         let mut on_streams = Vec::new();
         for listener in &self.on_streams {
             let (cloud, states) = (&self.cloud, &self.states);
             let stream = cloud.stream(cloud.config().expand(&listener.stream)?);
-            let blueprint = listener.spec(
+            let spec = listener.spec(
                 stream,
                 cloud.config(),
                 &shared,
@@ -268,21 +267,21 @@ impl Listeners {
                 cloud.services(),
                 cloud.queues(),
             )?;
-            let id = &blueprint.context.listener;
+            let id = &spec.context.listener;
             claim(id)?;
-            let checked = self.check(&blueprint.settings, &listener.handler);
-            checked.and_then(|()| blueprint.check()).map_err(of_listener(id))?;
-            on_streams.push(blueprint);
+            let checked = self.check(&spec.settings, &listener.handler);
+            checked.and_then(|()| spec.check()).map_err(of_listener(id))?;
+            on_streams.push(spec);
         }
-        Ok((blueprints, on_streams))
+        Ok((specs, on_streams))
     }
 
     fn shared_settings(&self) -> ListenerSettings {
         self.shared.settings.or(&self.cloud.settings().listeners)
     }
 
-    /// `queues` and `streams` are what [`blueprints`](Self::blueprints) has made of these listeners.
-    fn warn_of_replaced_retry_keys(&self, queues: &[Blueprint], streams: &[ConsumerSpec]) {
+    /// `queues` and `streams` are what [`specs`](Self::specs) has made of these listeners.
+    fn warn_of_replaced_retry_keys(&self, queues: &[ListenerSpec], streams: &[ConsumerSpec]) {
         let (shared, mut all) = (self.shared_settings(), Vec::new());
         let by_listener =
             queues.chunk_by(|one, next| one.context.listener == next.context.listener);
@@ -315,7 +314,7 @@ impl Listeners {
         needs.mistake.as_ref().map_or(Ok(()), refuse)
     }
 
-    fn blueprint(&self, listener: &Listener, id: &str, name: &str) -> Result<Blueprint> {
+    fn spec(&self, listener: &Listener, id: &str, name: &str) -> Result<ListenerSpec> {
         let Listener { options, handler, .. } = listener;
         let queue = self.cloud.queue(name);
         let configured = &queue.endpoint.settings;
@@ -345,7 +344,7 @@ impl Listeners {
             .as_ref()
             .or(configured.dead_letter.as_ref())
             .or(self.shared.dead_letter.as_ref());
-        Ok(Blueprint {
+        Ok(ListenerSpec {
             context: Context {
                 listener: id.to_owned(),
                 queue: name.to_owned(),
@@ -369,9 +368,9 @@ fn of_listener(id: &str) -> impl Fn(Error) -> Error {
 }
 
 /// Listeners on one queue compete, so each would get the envelopes that only the other handles.
-fn check_same_urns(blueprints: &[Blueprint]) -> Result<()> {
+fn check_same_urns(specs: &[ListenerSpec]) -> Result<()> {
     let mut first_on = HashMap::new();
-    for Blueprint { context, handler, .. } in blueprints {
+    for ListenerSpec { context, handler, .. } in specs {
         let (first, urns) =
             *first_on.entry(&context.queue).or_insert((&context.listener, &handler.needs.urns));
         if *urns != handler.needs.urns {

@@ -3,8 +3,8 @@
 use humantime::format_duration;
 
 use crate::handler::{Ack, AckMode, Retries};
-use crate::queue::consume::listener::Blueprint;
-use crate::queue::consume::plan::{Plan, Wishes};
+use crate::queue::consume::listener::ListenerSpec;
+use crate::queue::consume::plan::{Plan, PlanInputs};
 use crate::queue::options::ListenerOptions;
 use crate::stream::{Checkpointer, StreamOptions};
 use crate::{Capabilities, Cloud, Result};
@@ -14,28 +14,31 @@ pub(crate) fn queue(cloud: &Cloud, name: &str, can: &Capabilities) -> Result<Vec
     let name = name.replace("${", "\\${");
     let listeners = cloud.listeners().listen(name, ListenerOptions::new(), async |_: Ack| {});
     let mut warnings = Vec::new();
-    for blueprint in listeners.blueprints()?.0 {
-        let Blueprint { settings, parts, handler, .. } = &blueprint;
-        let wishes = Wishes {
+    for spec in listeners.specs()?.0 {
+        let ListenerSpec { settings, parts, handler, .. } = &spec;
+        let inputs = PlanInputs {
             settings,
             parts,
             needs: &handler.needs,
             messaging: &cloud.settings().messaging,
             max_attempts: Retries::new(settings, None).max_attempts,
         };
-        warnings.extend(Plan::new(&wishes, can)?.warnings);
-        warnings.extend(doubts(&blueprint, can));
+        warnings.extend(Plan::new(&inputs, can)?.warnings);
+        warnings.extend(doubts(&spec, can));
     }
     Ok(warnings)
 }
 
 pub(crate) fn stream(cloud: &Cloud, name: &str) -> Result<()> {
     let (options, handler) = (StreamOptions::new(), async |_: Checkpointer| {});
-    cloud.listeners().listen_to_stream(name, options, handler).blueprints().map(drop)
+    cloud.listeners().listen_to_stream(name, options, handler).specs().map(drop)
 }
 
 /// What a listener accepts without a word, though it is seldom meant.
-fn doubts(Blueprint { settings, dead_letter, .. }: &Blueprint, can: &Capabilities) -> Vec<String> {
+fn doubts(
+    ListenerSpec { settings, dead_letter, .. }: &ListenerSpec,
+    can: &Capabilities,
+) -> Vec<String> {
     let (retry, mut doubts) = (&settings.retry, Vec::new());
     if settings.acknowledgement_mode == Some(AckMode::Always) && dead_letter.is_some() {
         doubts.push(

@@ -4,7 +4,7 @@ use cloudbridge_core::kv::KvSpec;
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
-use crate::config::{Config, Entries, ProviderSchema, Schema, TARGET_KEYS, View};
+use crate::config::{Config, NamedEntries, ProviderSchema, Schema, TARGET_KEYS, View};
 use crate::handler::{ListenerSettings, RetrySettings};
 use crate::layers::babel::BabelSettings;
 use crate::layers::outbox::OutboxSettings;
@@ -22,9 +22,9 @@ pub(super) struct Settings {
     #[serde(skip)]
     pub(super) listeners: ListenerSettings,
     #[serde(skip)]
-    pub(super) queues: Entries<QueueSettings>,
+    pub(super) queues: NamedEntries<QueueSettings>,
     #[serde(skip)]
-    pub(super) streams: Entries<StreamSettings>,
+    pub(super) streams: NamedEntries<StreamSettings>,
 }
 
 #[derive(Default, Deserialize, Serialize)]
@@ -85,7 +85,7 @@ impl Settings {
         settings.listeners.concurrency = settings.messaging.listener.default_concurrency;
         settings.listeners.retry = settings.messaging.retry.clone();
 
-        settings.queues = Entries::read(&cloud.at("queues"), |name, view| {
+        settings.queues = NamedEntries::read(&cloud.at("queues"), |name, view| {
             let mut queue: QueueSettings = view.bind()?;
             queue.listener = read_listener(view)?;
             let provider = config.selection.queues.get(name).map(|target| target.provider);
@@ -93,7 +93,7 @@ impl Settings {
             queue.of_provider = own.transpose()?;
             Ok(queue)
         })?;
-        settings.streams = Entries::read(&cloud.at("streams"), |_, view| {
+        settings.streams = NamedEntries::read(&cloud.at("streams"), |_, view| {
             let mut stream: StreamSettings = view.bind()?;
             (stream.listener, stream.group) = (read_listener(view)?, view.bind()?);
             stream.group.check().map_err(|wrong| wrong.at(view))?;

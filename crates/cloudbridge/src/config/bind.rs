@@ -73,7 +73,7 @@ impl View<'_> {
 }
 
 #[derive(Debug)]
-pub(super) enum BindError {
+pub(crate) enum BindError {
     /// Already names its file and key.
     Located(Error),
     /// Never holds the value that was found, which may be a secret.

@@ -8,21 +8,21 @@ use crate::ErrorKind;
 /// A duration as configuration writes it: `500ms`, `30s`, `1h 30m`. A bare number other than 0 is
 /// refused, because Spring reads it as milliseconds in one place and as seconds in another.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Written(pub(crate) Duration);
+pub(crate) struct DurationSetting(pub(crate) Duration);
 
-impl From<Duration> for Written {
+impl From<Duration> for DurationSetting {
     fn from(duration: Duration) -> Self {
         Self(duration.min(cloudbridge_core::clock::FOREVER))
     }
 }
 
-impl Serialize for Written {
+impl Serialize for DurationSetting {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(&humantime::format_duration(self.0))
     }
 }
 
-impl<'de> Deserialize<'de> for Written {
+impl<'de> Deserialize<'de> for DurationSetting {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let text = String::deserialize(deserializer)?;
         let wrong = |expected| D::Error::invalid_value(Unexpected::Str(&text), &expected);

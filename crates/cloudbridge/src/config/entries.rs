@@ -7,7 +7,7 @@ use super::property::{Origin, same_key};
 use crate::Result;
 
 #[derive(Clone, Default)]
-pub(crate) struct Entries<T>(BTreeMap<String, Entry<T>>);
+pub(crate) struct NamedEntries<T>(BTreeMap<String, Entry<T>>);
 
 #[derive(Clone)]
 struct Entry<T> {
@@ -16,7 +16,7 @@ struct Entry<T> {
     is_only_in_variables: bool,
 }
 
-impl<T> Entries<T> {
+impl<T> NamedEntries<T> {
     pub(crate) fn read(
         section: &View<'_>,
         read: impl Fn(&str, &View<'_>) -> Result<T>,

@@ -31,9 +31,9 @@ use std::time::Duration;
 use cloudbridge_core::Connection;
 use serde::de::DeserializeOwned;
 
-pub(crate) use self::duration::Written;
+pub(crate) use self::duration::DurationSetting;
 pub use self::duration::parse_duration;
-pub(crate) use self::entries::Entries;
+pub(crate) use self::entries::NamedEntries;
 pub(crate) use self::import::OpenSecrets;
 pub(crate) use self::known::{KnownProvider, OptionalService, SchemeOf, Service};
 pub(crate) use self::layers::Sources;

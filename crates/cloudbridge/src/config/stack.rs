@@ -9,7 +9,7 @@ use super::properties::Properties;
 use super::property::{Origin, Property};
 use super::providers::Providers;
 use super::schema::Schema;
-use super::{DEFAULT_CALL_TIMEOUT, OpenSecrets, SchemeOf, Target, Written};
+use super::{DEFAULT_CALL_TIMEOUT, DurationSetting, OpenSecrets, SchemeOf, Target};
 use crate::Result;
 
 pub(super) struct Stack {
@@ -33,7 +33,7 @@ impl Stack {
 
         let without_secrets = stack.with(Vec::new());
         let entries = import::entries(&without_secrets)?;
-        let timeout = without_secrets.at("cloud.messaging.callTimeout").bind::<Written>();
+        let timeout = without_secrets.at("cloud.messaging.callTimeout").bind::<DurationSetting>();
         let call_timeout = timeout.map_or(DEFAULT_CALL_TIMEOUT, |set| set.0);
         let import = |entry: &Entry, driver| Import { entry: entry.clone(), driver };
 

@@ -27,7 +27,7 @@ pub(crate) enum Verdict {
 /// Settles a message by hand. The first call wins, and beats whatever the handler returns.
 ///
 /// Calls return at once, from any thread; the engine tells the broker. In
-/// [manual mode](crate::handler::AckMode::Manual) an `Ack` may outlive its handler, and dropping
+/// [manual mode](crate::listener::AckMode::Manual) an `Ack` may outlive its handler, and dropping
 /// the last clone of it unused fails the attempt.
 pub struct Ack(Arc<Attempt>);
 

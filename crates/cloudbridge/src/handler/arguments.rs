@@ -3,14 +3,14 @@
 use std::any::Any;
 use std::fmt;
 
-use super::{Batch, BatchArgument, Delivery, FromDelivery, Needs, Running};
+use super::{Batch, BatchArgument, Delivery, FromDelivery, HandlerFuture, Needs};
 use crate::BoxError;
 
 /// One member of a batch, as the handler wants it.
 pub(crate) type Decoded = Box<dyn Any + Send>;
 
-pub(crate) type CallOne = dyn Fn(&Delivery) -> Result<Running, BoxError> + Send + Sync;
-type CallMany = dyn Fn(Vec<Decoded>, &[Delivery]) -> Result<Running, BoxError> + Send + Sync;
+pub(crate) type CallOne = dyn Fn(&Delivery) -> Result<HandlerFuture, BoxError> + Send + Sync;
+type CallMany = dyn Fn(Vec<Decoded>, &[Delivery]) -> Result<HandlerFuture, BoxError> + Send + Sync;
 
 /// An error from any of these means that the arguments could not be made.
 pub(crate) enum Shape {
@@ -18,7 +18,7 @@ pub(crate) enum Shape {
     Batch { decode: fn(&Delivery) -> Result<Decoded, BoxError>, call: Box<CallMany> },
 }
 
-/// Public only because [`Handler`](crate::handler::Handler) names it.
+/// Public only because [`Handler`](crate::listener::Handler) names it.
 pub struct Erased {
     pub(crate) shape: Shape,
     pub(crate) needs: Needs,
@@ -33,7 +33,7 @@ impl fmt::Debug for Erased {
 /// A handler's arguments, as a tuple.
 pub trait Arguments: Sized {
     /// `start` is also given the delivery, or for a batch its first one.
-    fn bind(start: impl Fn(Self, &Delivery) -> Running + Send + Sync + 'static) -> Erased;
+    fn bind(start: impl Fn(Self, &Delivery) -> HandlerFuture + Send + Sync + 'static) -> Erased;
 }
 
 macro_rules! single {
@@ -51,7 +51,7 @@ macro_rules! single {
         }
 
         impl<$($Type: FromDelivery),*> Arguments for ($($Type,)*) {
-            fn bind(start: impl Fn(Self, &Delivery) -> Running + Send + Sync + 'static) -> Erased {
+            fn bind(start: impl Fn(Self, &Delivery) -> HandlerFuture + Send + Sync + 'static) -> Erased {
                 let mut needs = Needs::default();
                 Self::declare(&mut needs);
                 let call = move |delivery: &Delivery| Ok(start(Self::from_delivery(delivery)?, delivery));
@@ -64,7 +64,7 @@ macro_rules! single {
 macro_rules! batch {
     ($($Type:ident),*) => {
         impl<T: FromDelivery, $($Type: BatchArgument),*> Arguments for (Batch<T>, $($Type,)*) {
-            fn bind(start: impl Fn(Self, &Delivery) -> Running + Send + Sync + 'static) -> Erased {
+            fn bind(start: impl Fn(Self, &Delivery) -> HandlerFuture + Send + Sync + 'static) -> Erased {
                 let mut needs = Needs { batches: true, ..Needs::default() };
                 T::declare(&mut needs);
                 $($Type::declare(&mut needs);)*

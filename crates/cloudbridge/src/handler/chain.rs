@@ -8,8 +8,8 @@ use futures_util::future::{BoxFuture, FutureExt};
 
 use super::gather::BatchPlace;
 use super::{
-    Call, CallOne, Context, Delivery, Erased, Failure, FailureKind, ListenerSettings, Middleware,
-    Running, Services, Shape,
+    Call, CallOne, Context, Delivery, Erased, Failure, FailureKind, HandlerFuture,
+    ListenerSettings, Middleware, Services, Shape,
 };
 use crate::{BoxError, ErrorKind, Message, async_trait, support};
 
@@ -75,10 +75,11 @@ impl Chain {
 
     /// The handler, if nothing has to come between it and this delivery.
     fn bare_handler(&self, delivery: &Delivery) -> Option<&CallOne> {
-        let (Shape::Single(start), parcel) = (&self.handler.shape, &delivery.held().parcel) else {
+        let (Shape::Single(start), unwrapped) = (&self.handler.shape, &delivery.held().unwrapped)
+        else {
             return None;
         };
-        let is_plain = parcel.stored_bytes.is_none() && parcel.unreadable.is_none();
+        let is_plain = unwrapped.stored_bytes.is_none() && unwrapped.unreadable.is_none();
         (is_plain && self.interceptors.is_empty()).then_some(start)
     }
 
@@ -101,7 +102,7 @@ impl Chain {
         mut delivery: Delivery,
         place: Option<BatchPlace>,
     ) -> Result<(), Failure> {
-        if delivery.held().parcel.stored_bytes.is_some() {
+        if delivery.held().unwrapped.stored_bytes.is_some() {
             *delivery.message_mut() = Box::pin(claim(&delivery)).await?;
         }
         let next = Next { chain: self.clone(), position: 0, place };
@@ -111,7 +112,8 @@ impl Chain {
 
 /// For each attempt anew, so that a message which waits holds no large body.
 async fn claim(delivery: &Delivery) -> Result<Message, Failure> {
-    let claimed = delivery.call().context.services.claim_check.claim(&delivery.held().parcel).await;
+    let claimed =
+        delivery.call().context.services.claim_check.claim(&delivery.held().unwrapped).await;
     claimed.map_err(|error| match error.kind() {
         ErrorKind::InvalidData => Failure::new(FailureKind::Decode, error),
         _ => Failure::new(FailureKind::Error, error),
@@ -141,7 +143,7 @@ impl Next {
     }
 
     async fn call_handler(&self, delivery: Delivery) -> Result<(), Failure> {
-        if let Some(error) = &delivery.held().parcel.unreadable {
+        if let Some(error) = &delivery.held().unwrapped.unreadable {
             return Err(Failure::new(FailureKind::Decode, error.clone()));
         }
         match (&self.chain.handler.shape, &self.place) {
@@ -180,7 +182,7 @@ pub(super) async fn end_of_grace(call: &Call) {
 /// Runs the handler, and drops it once `give_up` completes. A panic or a timeout becomes a failure here, so that interceptors see it.
 pub(super) async fn call(
     call: &Call,
-    start: impl FnOnce() -> Result<Running, BoxError>,
+    start: impl FnOnce() -> Result<HandlerFuture, BoxError>,
     give_up: impl Future<Output = ()>,
 ) -> Result<(), Failure> {
     let mut result = Ok(());

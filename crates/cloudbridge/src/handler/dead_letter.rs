@@ -7,12 +7,13 @@ use std::time::Duration;
 use cloudbridge_core::clock;
 
 use super::{Context, Failure, FailureKind, Held};
-use crate::wire::{Cause, Parcel};
+use crate::wire::{Cause, Unwrapped};
 use crate::{BoxError, Error, ErrorKind, Headers, Message, Result, async_trait, headers, support};
 
 const MAX_ERROR_BYTES: usize = 1000;
 
-/// Keeps what has failed for good. The default is the dead-letter queue's [`QueueClient`](crate::QueueClient).
+/// Keeps what has failed for good. The default is the dead-letter queue's
+/// [`QueueClient`](crate::QueueClient).
 #[async_trait]
 pub trait DeadLetterPublisher: Send + Sync + 'static {
     /// Returns `Ok` only once the letter is safe, because the original is then acknowledged. After
@@ -38,7 +39,7 @@ impl DeadLetter {
 
     /// The message as it was received, whatever interceptors made of it.
     pub fn message(&self) -> &Message {
-        self.claimed.as_ref().unwrap_or(&self.held.parcel.message)
+        self.claimed.as_ref().unwrap_or(&self.held.unwrapped.message)
     }
 
     /// The queue or stream on which it failed.
@@ -108,24 +109,27 @@ impl DeadLetter {
     /// What to send, best first, and whether each tells the whole cause.
     pub(crate) fn forms(
         &self,
-        fits: impl FnOnce(&Parcel) -> bool,
-    ) -> impl Iterator<Item = (Parcel, bool)> {
-        let copy = || Parcel { not_before: None, only_for: None, ..self.held.parcel.clone() };
+        fits: impl FnOnce(&Unwrapped) -> bool,
+    ) -> impl Iterator<Item = (Unwrapped, bool)> {
+        let copy = || Unwrapped { not_before: None, only_for: None, ..self.held.unwrapped.clone() };
         let record = self.body_with_cause().map(|record| {
-            let mut parcel = copy();
-            parcel.message = parcel.message.with_body(record);
-            parcel.message.headers_mut().retain(|name, _| !headers::CAUSE.contains(&name.as_str()));
-            (parcel, true)
+            let mut unwrapped = copy();
+            unwrapped.message = unwrapped.message.with_body(record);
+            unwrapped
+                .message
+                .headers_mut()
+                .retain(|name, _| !headers::CAUSE.contains(&name.as_str()));
+            (unwrapped, true)
         });
         // In object storage a record would hide its cause from filters and from a redrive.
-        let record = record.filter(|(parcel, _)| fits(parcel));
+        let record = record.filter(|(unwrapped, _)| fits(unwrapped));
         let cause = self.cause();
         let with_headers = [cause.len(), 2, 0].into_iter().map(move |count| {
-            let mut parcel = copy();
+            let mut unwrapped = copy();
             let added =
                 cause[..count].iter().map(|(name, value)| ((*name).to_owned(), value.clone()));
-            parcel.message.headers_mut().extend(added);
-            (parcel, count == cause.len())
+            unwrapped.message.headers_mut().extend(added);
+            (unwrapped, count == cause.len())
         });
         record.into_iter().chain(with_headers)
     }

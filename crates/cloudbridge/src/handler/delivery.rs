@@ -171,12 +171,12 @@ impl Delivery {
 
     /// The message.
     pub fn message(&self) -> &Message {
-        self.changed.as_ref().unwrap_or(&self.held().parcel.message)
+        self.changed.as_ref().unwrap_or(&self.held().unwrapped.message)
     }
 
     /// Lets an interceptor change what the handler gets. A retry or a dead letter is of the original.
     pub fn message_mut(&mut self) -> &mut Message {
-        self.changed.get_or_insert_with(|| self.attempt.held.parcel.message.clone())
+        self.changed.get_or_insert_with(|| self.attempt.held.unwrapped.message.clone())
     }
 
     /// The broker's id, the same on every delivery of the message.
@@ -210,7 +210,7 @@ impl Delivery {
         self.call().token().child_token()
     }
 
-    /// The value of this type that was given to [`Listeners::state`](crate::app::Listeners::state).
+    /// The value of this type that was given to [`Listeners::state`](crate::listener::Listeners::state).
     pub fn state<T: Any>(&self) -> Option<&T> {
         self.call().context.states.get(&TypeId::of::<T>())?.downcast_ref()
     }

@@ -74,7 +74,7 @@ impl<T> Deref for Json<T> {
     }
 }
 
-/// A clone of the value of this type that was given to [`Listeners::state`](crate::app::Listeners::state).
+/// A clone of the value of this type that was given to [`Listeners::state`](crate::listener::Listeners::state).
 #[derive(Clone, Copy, Debug)]
 pub struct State<T>(pub T);
 

@@ -11,13 +11,13 @@ use tokio::time::Instant;
 
 use crate::CancellationToken;
 use crate::support::lock;
-use crate::wire::{Parcel, Reading};
+use crate::wire::{Reading, Unwrapped};
 
 /// One delivery, shared by all who deal with it.
 pub(crate) struct Held {
     pub(crate) id: String,
     pub(crate) receipt: Receipt,
-    pub(crate) parcel: Parcel,
+    pub(crate) unwrapped: Unwrapped,
     /// On a listener that takes envelopes.
     pub(crate) reading: Option<Arc<dyn Reading>>,
     /// Of a stream's record.

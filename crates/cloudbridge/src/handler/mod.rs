@@ -61,7 +61,7 @@ pub use self::tower::HandlerService;
 pub(crate) use self::tower::Layered;
 use crate::BoxError;
 
-pub(crate) type Running = BoxFuture<'static, Result<(), BoxError>>;
+pub(crate) type HandlerFuture = BoxFuture<'static, Result<(), BoxError>>;
 
 /// A function that can handle messages.
 ///

@@ -1,4 +1,4 @@
-//! What a [`ListenerHandle`](crate::app::ListenerHandle) controls: one listener on one queue or stream.
+//! What a [`ListenerHandle`](crate::listener::ListenerHandle) controls: one listener on one queue or stream.
 
 use tokio::time::Instant;
 

@@ -6,7 +6,7 @@ use cloudbridge_envelope::UnknownUrnStrategy;
 use serde::{Deserialize, Serialize};
 
 use super::RetrySettings;
-use crate::config::{OutOfRange, Written};
+use crate::config::{DurationSetting, OutOfRange};
 
 /// The most of any count of messages, so that sums of them cannot overflow.
 const MAX_COUNT: usize = 1_000_000;
@@ -21,7 +21,7 @@ pub enum AckMode {
     OnSuccess,
     /// When its handler ends, however it ends. There are no retries and no dead letters.
     Always,
-    /// When the handler says so through its [`Ack`](crate::handler::Ack). Dropping that is a failure.
+    /// When the handler says so through its [`Ack`](crate::listener::Ack). Dropping that is a failure.
     Manual,
 }
 
@@ -38,7 +38,7 @@ pub enum AckOrdering {
     OrderedByGroup,
 }
 
-/// When to poll. Each mode is a [`BackPressure`](crate::queue::consume::BackPressure) policy.
+/// When to poll. Each mode is a [`BackPressure`](crate::listener::BackPressure) policy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 #[non_exhaustive]
@@ -98,27 +98,27 @@ settings! {
     concurrency: usize,
     max_concurrent_messages: usize,
     max_messages_per_poll: usize,
-    max_delay_between_polls: Written,
+    max_delay_between_polls: DurationSetting,
     queue_capacity: usize,
     max_waiting_messages: usize,
     max_buffered_bytes: usize,
     back_pressure_mode: BackPressureMode,
-    poll_timeout: Written,
-    poll_error_backoff: Written,
-    max_poll_error_backoff: Written,
-    message_visibility: Written,
-    handler_timeout: Written,
+    poll_timeout: DurationSetting,
+    poll_error_backoff: DurationSetting,
+    max_poll_error_backoff: DurationSetting,
+    message_visibility: DurationSetting,
+    handler_timeout: DurationSetting,
     max_deliveries: u32,
     on_exhausted: OnExhausted,
     on_unknown_urn: UnknownUrnStrategy,
-    unknown_urn_delay: Written,
+    unknown_urn_delay: DurationSetting,
     fifo_batch_grouping_strategy: FifoBatchGrouping,
     acknowledgement_mode: AckMode,
-    acknowledgement_interval: Written,
+    acknowledgement_interval: DurationSetting,
     acknowledgement_threshold: usize,
     acknowledgement_ordering: AckOrdering,
-    listener_shutdown_timeout: Written,
-    acknowledgement_shutdown_timeout: Written,
+    listener_shutdown_timeout: DurationSetting,
+    acknowledgement_shutdown_timeout: DurationSetting,
     auto_startup: bool,
 }
 
@@ -169,8 +169,9 @@ impl ListenerSettings {
         let fits = |value| value <= self.max_concurrent_messages.or(value);
         let count =
             |value: Option<usize>, min| value.is_none_or(|n| (min..=MAX_COUNT).contains(&n));
-        let at_least =
-            |value: Option<Written>, millis| value.is_none_or(|time| time.0.as_millis() >= millis);
+        let at_least = |value: Option<DurationSetting>, millis| {
+            value.is_none_or(|time| time.0.as_millis() >= millis)
+        };
         OutOfRange::first([
             ("concurrency", count(self.concurrency, 1), FROM_1),
             ("maxConcurrentMessages", count(self.max_concurrent_messages, 1), FROM_1),

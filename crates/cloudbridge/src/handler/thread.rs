@@ -4,7 +4,7 @@ use std::sync::{LazyLock, mpsc};
 
 use tokio::runtime::{Builder, Handle, Runtime, RuntimeFlavor};
 
-use super::{Call, Failure, Running, trace};
+use super::{Call, Failure, HandlerFuture, trace};
 use crate::{BoxError, support};
 
 /// Used only as a pool of threads. The application's runtime would wait for its own when it ends,
@@ -17,7 +17,7 @@ static POOL: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
 pub(super) fn run(
     call: &Call,
     handler: impl FnOnce() -> Result<(), BoxError> + Send + 'static,
-) -> Running {
+) -> HandlerFuture {
     let (span, runtime, token) =
         (tracing::Span::current(), Handle::current(), call.threads().token());
     let trace = trace::current();

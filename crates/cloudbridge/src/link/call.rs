@@ -73,7 +73,7 @@ pub(crate) struct Caller {
 }
 
 /// A driver whose calls go through a [`Caller`]. It implements the driver's own trait.
-pub(crate) struct Guarded<D: ?Sized> {
+pub(crate) struct Supervised<D: ?Sized> {
     pub(super) driver: Arc<D>,
     pub(super) caller: Caller,
 }
@@ -88,8 +88,8 @@ impl Caller {
         self.timeout
     }
 
-    pub(crate) fn guard<D: ?Sized>(&self, driver: Arc<D>) -> Guarded<D> {
-        Guarded { driver, caller: self.clone() }
+    pub(crate) fn supervise<D: ?Sized>(&self, driver: Arc<D>) -> Supervised<D> {
+        Supervised { driver, caller: self.clone() }
     }
 
     /// For a call that may take this much longer than others.
@@ -185,15 +185,15 @@ impl Caller {
     }
 }
 
-impl<D: ?Sized> Clone for Guarded<D> {
+impl<D: ?Sized> Clone for Supervised<D> {
     fn clone(&self) -> Self {
-        self.caller.guard(self.driver.clone())
+        self.caller.supervise(self.driver.clone())
     }
 }
 
-impl<D: ?Sized> Guarded<D> {
+impl<D: ?Sized> Supervised<D> {
     /// Its calls show in the metrics of `probe`, and so do those of what it opens.
     pub(crate) fn reporting_to(&self, probe: &Probe) -> Self {
-        self.caller.reporting_to(probe).guard(self.driver.clone())
+        self.caller.reporting_to(probe).supervise(self.driver.clone())
     }
 }

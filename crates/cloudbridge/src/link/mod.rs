@@ -1,6 +1,6 @@
 //! The only way to a driver.
 //!
-//! A [`Link`] keeps its connection to itself, and hands out each service inside a [`Guarded`]. So
+//! A [`Link`] keeps its connection to itself, and hands out each service inside a [`Supervised`]. So
 //! every call has a deadline, is repeated where that is safe, and shows no secret in its error.
 
 mod call;
@@ -23,7 +23,7 @@ use cloudbridge_core::outbox::OutboxStore;
 use cloudbridge_core::queue::QueueDriver;
 use cloudbridge_core::stream::StreamDriver;
 
-pub(crate) use self::call::{Caller, Guarded, Repeat, Tries};
+pub(crate) use self::call::{Caller, Repeat, Supervised, Tries};
 pub(crate) use self::endpoint::{Endpoint, Endpoints, MissingQueue, Resource};
 use self::lazy::Lazy;
 pub(crate) use self::secret::open_secrets;
@@ -41,11 +41,11 @@ pub(crate) struct Link {
     optional_services: &'static [OptionalService],
     is_set_by_secret: bool,
     recorder: Option<Arc<dyn Recorder>>,
-    queues: Lazy<Guarded<dyn QueueDriver>>,
-    streams: Lazy<Guarded<dyn StreamDriver>>,
-    kv: Lazy<Guarded<dyn KvDriver>>,
-    outbox: Lazy<Guarded<dyn OutboxStore>>,
-    objects: Lazy<Guarded<dyn ObjectDriver>>,
+    queues: Lazy<Supervised<dyn QueueDriver>>,
+    streams: Lazy<Supervised<dyn StreamDriver>>,
+    kv: Lazy<Supervised<dyn KvDriver>>,
+    outbox: Lazy<Supervised<dyn OutboxStore>>,
+    objects: Lazy<Supervised<dyn ObjectDriver>>,
 }
 
 impl Link {
@@ -96,23 +96,23 @@ impl Link {
         Probe::new(self.recorder.clone(), &self.provider, name)
     }
 
-    pub(crate) async fn queues(&self) -> Result<&Guarded<dyn QueueDriver>> {
+    pub(crate) async fn queues(&self) -> Result<&Supervised<dyn QueueDriver>> {
         self.queues.get(|| self.build(Some(Service::Queues), || self.connection.queues())).await
     }
 
-    pub(crate) async fn streams(&self) -> Result<&Guarded<dyn StreamDriver>> {
+    pub(crate) async fn streams(&self) -> Result<&Supervised<dyn StreamDriver>> {
         self.streams.get(|| self.build(Some(Service::Streams), || self.connection.streams())).await
     }
 
-    pub(crate) async fn kv(&self, spec: &KvSpec) -> Result<&Guarded<dyn KvDriver>> {
+    pub(crate) async fn kv(&self, spec: &KvSpec) -> Result<&Supervised<dyn KvDriver>> {
         self.kv.get(|| self.build(Some(Service::Kv), || self.connection.kv(spec))).await
     }
 
-    pub(crate) async fn outbox(&self) -> Result<&Guarded<dyn OutboxStore>> {
+    pub(crate) async fn outbox(&self) -> Result<&Supervised<dyn OutboxStore>> {
         self.outbox.get(|| self.build(None, || self.connection.outbox())).await
     }
 
-    pub(crate) async fn objects(&self) -> Result<&Guarded<dyn ObjectDriver>> {
+    pub(crate) async fn objects(&self) -> Result<&Supervised<dyn ObjectDriver>> {
         self.objects.get(|| self.build(None, || self.connection.objects())).await
     }
 
@@ -120,9 +120,9 @@ impl Link {
         &self,
         service: Option<Service>,
         build: impl Fn() -> F,
-    ) -> Result<Guarded<D>> {
+    ) -> Result<Supervised<D>> {
         let built = self.caller.call(Repeat::Safe, build).await;
-        Ok(self.caller.guard(built.map_err(|error| self.name_missing_feature(service, error))?))
+        Ok(self.caller.supervise(built.map_err(|error| self.name_missing_feature(service, error))?))
     }
 
     /// A provider that was built without a service can only say that it has none.

@@ -9,13 +9,13 @@ use cloudbridge_core::object::{
 };
 use cloudbridge_core::{Cursor, Page};
 
-use super::{Caller, Guarded, Repeat};
+use super::{Caller, Repeat, Supervised};
 use crate::{Bytes, Error, ErrorKind, Result};
 
 /// A transfer is given up only if it is slower than this.
 const SLOWEST_BYTES_A_SECOND: u64 = 16 << 10;
 
-impl Guarded<dyn ObjectDriver> {
+impl Supervised<dyn ObjectDriver> {
     pub(crate) fn capabilities(&self) -> ObjectCapabilities {
         self.driver.capabilities()
     }
@@ -43,9 +43,9 @@ impl Guarded<dyn ObjectDriver> {
         &self,
         at: &Location,
         options: &WriteOptions,
-    ) -> Result<Guarded<dyn Upload>> {
+    ) -> Result<Supervised<dyn Upload>> {
         let upload = self.caller.call(Repeat::Patient, || self.driver.begin(at, options)).await?;
-        Ok(self.caller.guard(upload))
+        Ok(self.caller.supervise(upload))
     }
 
     pub(crate) async fn list(
@@ -76,7 +76,7 @@ impl Guarded<dyn ObjectDriver> {
     }
 }
 
-impl Guarded<dyn Upload> {
+impl Supervised<dyn Upload> {
     pub(crate) async fn part(&self, part: Part) -> Result<String> {
         let caller = self.caller.carrying(part.bytes.len() as u64);
         caller.call(Repeat::Patient, || self.driver.part(part.clone())).await

@@ -12,14 +12,14 @@ use cloudbridge_core::queue::{
 use cloudbridge_core::{Capabilities, Cursor, Page};
 use tokio::time::Instant;
 
-use super::{Guarded, Repeat};
+use super::{Repeat, Supervised};
 use crate::telemetry::Operation;
 use crate::{Result, async_trait};
 
 /// For the end of a look or a transfer, where a driver may have to put a whole queue back in order.
 const RETURN_TIME: Duration = Duration::from_secs(15 * 60);
 
-impl Guarded<dyn QueueDriver> {
+impl Supervised<dyn QueueDriver> {
     pub(crate) async fn list(&self) -> Result<Vec<String>> {
         self.caller.call(Repeat::Safe, || self.driver.list()).await
     }
@@ -29,8 +29,8 @@ impl Guarded<dyn QueueDriver> {
         caller.call(Repeat::Safe, || self.driver.create(spec)).await
     }
 
-    pub(crate) async fn open(&self, spec: &QueueSpec) -> Result<Guarded<dyn Queue>> {
-        Ok(self.caller.guard(self.caller.call(Repeat::Safe, || self.driver.open(spec)).await?))
+    pub(crate) async fn open(&self, spec: &QueueSpec) -> Result<Supervised<dyn Queue>> {
+        Ok(self.caller.supervise(self.caller.call(Repeat::Safe, || self.driver.open(spec)).await?))
     }
 
     pub(crate) fn creates_on_first_use(&self) -> bool {
@@ -50,7 +50,7 @@ impl Guarded<dyn QueueDriver> {
     }
 }
 
-impl Guarded<dyn Queue> {
+impl Supervised<dyn Queue> {
     /// One try. The sender repeats what has failed, as it knows which entries must keep their order.
     pub(crate) async fn send_batch(&self, batch: Vec<Outgoing>) -> Vec<Result<String>> {
         self.caller.timed_batch(Operation::Send, batch.len(), self.driver.send(batch)).await
@@ -58,7 +58,7 @@ impl Guarded<dyn Queue> {
 }
 
 #[async_trait]
-impl Queue for Guarded<dyn Queue> {
+impl Queue for Supervised<dyn Queue> {
     fn capabilities(&self) -> &Capabilities {
         self.driver.capabilities()
     }
@@ -70,7 +70,7 @@ impl Queue for Guarded<dyn Queue> {
     async fn subscribe(&self, options: &SubscribeOptions) -> Result<Arc<dyn Subscription>> {
         let opened = self.caller.call(Repeat::Safe, || self.driver.subscribe(options)).await?;
         let repeats = options.purpose != Purpose::Listen;
-        Ok(Arc::new(Consumer { subscription: self.caller.guard(opened), repeats }))
+        Ok(Arc::new(OpenSubscription { subscription: self.caller.supervise(opened), repeats }))
     }
 
     async fn stats(&self) -> Result<QueueStats> {
@@ -121,30 +121,30 @@ impl Queue for Guarded<dyn Queue> {
     }
 }
 
-struct Consumer {
-    subscription: Guarded<dyn Subscription>,
+struct OpenSubscription {
+    subscription: Supervised<dyn Subscription>,
     /// False for a listener. That tries for as long as it runs, and shows each failure in its health.
     repeats: bool,
 }
 
 #[async_trait]
-impl Subscription for Consumer {
+impl Subscription for OpenSubscription {
     /// A receive whose answer is lost leaves its messages leased, which a second would not show.
     async fn receive(&self, request: Receive) -> Result<Vec<Received>> {
-        let Guarded { driver, caller } = &self.subscription;
+        let Supervised { driver, caller } = &self.subscription;
         let caller = caller.allowing(request.wait);
         let once = || caller.timed(Operation::Receive, driver.receive(request.clone()));
         if self.repeats { caller.repeat(Repeat::Throttled, once).await } else { once().await }
     }
 
     async fn pick(&self, wanted: &[Stored]) -> Result<Vec<Received>> {
-        let Guarded { driver, caller } = &self.subscription;
+        let Supervised { driver, caller } = &self.subscription;
         caller.call(Repeat::Throttled, || driver.pick(wanted)).await
     }
 
     /// A receipt settles only its own delivery, so an entry is safe to repeat.
     async fn settle(&self, batch: Vec<Settlement>) -> Result<Vec<Result<Option<Instant>>>> {
-        let Guarded { driver, caller } = &self.subscription;
+        let Supervised { driver, caller } = &self.subscription;
         let once = |batch: Vec<_>| {
             caller.timed_batch(Operation::Settle, batch.len(), driver.settle(batch))
         };
@@ -169,7 +169,7 @@ impl Subscription for Consumer {
     }
 
     async fn pass_over(&self, receipts: &[Receipt]) -> Result<()> {
-        let Guarded { driver, caller } = &self.subscription;
+        let Supervised { driver, caller } = &self.subscription;
         caller.call(Repeat::Throttled, || driver.pass_over(receipts)).await
     }
 
@@ -178,12 +178,12 @@ impl Subscription for Consumer {
     }
 
     fn problems(&self) -> Vec<String> {
-        let Guarded { driver, caller } = &self.subscription;
+        let Supervised { driver, caller } = &self.subscription;
         driver.problems().into_iter().map(|problem| caller.hide_in(problem)).collect()
     }
 
     async fn close(&self) -> Result<()> {
-        let Guarded { driver, caller } = &self.subscription;
+        let Supervised { driver, caller } = &self.subscription;
         let caller = caller.allowing(if self.repeats { RETURN_TIME } else { Duration::ZERO });
         caller.call(Repeat::Throttled, || driver.close()).await
     }

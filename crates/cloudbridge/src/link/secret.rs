@@ -7,7 +7,7 @@ use cloudbridge_core::Connection;
 use cloudbridge_core::secret::{Fetched, SecretDriver};
 use futures_util::future::BoxFuture;
 
-use super::{Caller, Guarded, Repeat};
+use super::{Caller, Repeat, Supervised};
 use crate::config::Hidden;
 use crate::{Result, async_trait};
 
@@ -20,12 +20,12 @@ pub(crate) fn open_secrets(
     Box::pin(async move {
         let caller = Caller::new(timeout, Hidden::default());
         let driver = caller.call(Repeat::Patient, || connection.secrets(scheme)).await?;
-        Ok(Arc::new(caller.guard(driver)) as _)
+        Ok(Arc::new(caller.supervise(driver)) as _)
     })
 }
 
 #[async_trait]
-impl SecretDriver for Guarded<dyn SecretDriver> {
+impl SecretDriver for Supervised<dyn SecretDriver> {
     async fn get(&self, name: &str) -> Result<Fetched> {
         self.caller.call(Repeat::Patient, || self.driver.get(name)).await
     }

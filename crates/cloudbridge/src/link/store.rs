@@ -6,11 +6,11 @@ use cloudbridge_core::kv::{Condition, Entry, KvDriver, Version};
 use cloudbridge_core::outbox::{Claim, Commits, Failed, OutboxStatus, OutboxStore, Row, RowId};
 use cloudbridge_core::{Cursor, Page};
 
-use super::{Guarded, Repeat};
+use super::{Repeat, Supervised};
 use crate::{Bytes, Result};
 
 /// A second write would fail its own condition, or undo what another client wrote in between.
-impl Guarded<dyn KvDriver> {
+impl Supervised<dyn KvDriver> {
     pub(crate) async fn get(&self, key: &str) -> Result<Option<Entry>> {
         self.caller.call(Repeat::Safe, || self.driver.get(key)).await
     }
@@ -36,7 +36,7 @@ impl Guarded<dyn KvDriver> {
 }
 
 /// A second claim, failure or release could touch rows that another relay has taken since.
-impl Guarded<dyn OutboxStore> {
+impl Supervised<dyn OutboxStore> {
     pub(crate) async fn claim(&self, claim: Claim) -> Result<Vec<Row>> {
         self.caller.call(Repeat::Throttled, || self.driver.claim(claim.clone())).await
     }

@@ -7,11 +7,11 @@ use cloudbridge_core::stream::{
     StreamSpec,
 };
 
-use super::{Guarded, Repeat};
+use super::{Repeat, Supervised};
 use crate::Result;
 use crate::telemetry::Operation;
 
-impl Guarded<dyn StreamDriver> {
+impl Supervised<dyn StreamDriver> {
     pub(crate) async fn list(&self) -> Result<Vec<String>> {
         self.caller.call(Repeat::Safe, || self.driver.list()).await
     }
@@ -21,8 +21,8 @@ impl Guarded<dyn StreamDriver> {
         caller.call(Repeat::Safe, || self.driver.create(spec)).await
     }
 
-    pub(crate) async fn open(&self, spec: &StreamSpec) -> Result<Guarded<dyn Stream>> {
-        Ok(self.caller.guard(self.caller.call(Repeat::Safe, || self.driver.open(spec)).await?))
+    pub(crate) async fn open(&self, spec: &StreamSpec) -> Result<Supervised<dyn Stream>> {
+        Ok(self.caller.supervise(self.caller.call(Repeat::Safe, || self.driver.open(spec)).await?))
     }
 
     pub(crate) fn change_time(&self) -> Duration {
@@ -34,7 +34,7 @@ impl Guarded<dyn StreamDriver> {
     }
 }
 
-impl Guarded<dyn Stream> {
+impl Supervised<dyn Stream> {
     pub(crate) fn limits(&self) -> &StreamLimits {
         self.driver.limits()
     }

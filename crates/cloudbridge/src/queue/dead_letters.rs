@@ -8,7 +8,7 @@ use super::{Open, QueueClient};
 use crate::handler::{DeadLetter, DeadLetterPublisher};
 use crate::link::Link;
 use crate::send::Draft;
-use crate::wire::Parcel;
+use crate::wire::Unwrapped;
 use crate::{BoxError, Capabilities, Error, ErrorKind, Result, async_trait};
 
 pub(crate) enum DeadLetterRoute {
@@ -106,7 +106,7 @@ impl QueueClient {
     }
 
     /// The copy as the driver would get it, without the claim check.
-    pub(super) fn prepare_copy(&self, open: &Open, copy: Parcel) -> Result<Outgoing> {
+    pub(super) fn prepare_copy(&self, open: &Open, copy: Unwrapped) -> Result<Outgoing> {
         Draft::Copy(copy).prepare(open.capabilities(), &*self.registry.format, None)
     }
 
@@ -150,8 +150,10 @@ impl DeadLetterPublisher for QueueClient {
         self.endpoint.open_to_keep().await.map_err(self.endpoint.failed_to("send to"))?;
         let open = self.endpoint.open().await.map_err(self.endpoint.failed_to("send to"))?;
         let mut refusal = None;
-        for (parcel, has_cause) in letter.forms(|it| self.prepare_copy(&open, it.clone()).is_ok()) {
-            match self.send_one(Draft::Copy(parcel)).await {
+        for (unwrapped, has_cause) in
+            letter.forms(|it| self.prepare_copy(&open, it.clone()).is_ok())
+        {
+            match self.send_one(Draft::Copy(unwrapped)).await {
                 Ok(_) => {
                     letter.warn_unless(has_cause);
                     return Ok(());

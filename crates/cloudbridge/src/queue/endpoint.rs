@@ -9,7 +9,7 @@ use cloudbridge_core::queue::{Queue, QueueSpec, SubscribeOptions, Subscription};
 use tokio::time::Instant;
 
 use super::QueueSettings;
-use super::outlet::QueueOutlet;
+use super::producer::QueueProducer;
 use crate::link::{self, Link, MissingQueue, Resource};
 use crate::send::sender::Sender;
 use crate::support::lock;
@@ -34,7 +34,7 @@ pub(crate) struct QueueResource {
 
 pub(crate) struct Open {
     pub(crate) driver: Arc<dyn Queue>,
-    pub(super) sender: Sender<QueueOutlet>,
+    pub(super) sender: Sender<QueueProducer>,
 }
 
 impl Open {
@@ -61,8 +61,8 @@ impl Resource for QueueResource {
                            create an ordered queue and move the messages there, or remove `ordered`";
             return Err(Error::new(ErrorKind::Unsupported, problem));
         }
-        let outlet = QueueOutlet(driver.reporting_to(&at.probe));
-        Ok(Open { sender: Sender::new(outlet, &at.link), driver })
+        let producer = QueueProducer(driver.reporting_to(&at.probe));
+        Ok(Open { sender: Sender::new(producer, &at.link), driver })
     }
 
     async fn create(at: &Endpoint) -> Result<()> {
@@ -163,7 +163,7 @@ impl Endpoint {
         probe: &Probe,
     ) -> Result<Arc<dyn Subscription>> {
         let subscribe = || async {
-            self.existing().await?.sender.outlet().0.reporting_to(probe).subscribe(options).await
+            self.existing().await?.sender.producer().0.reporting_to(probe).subscribe(options).await
         };
         match subscribe().await {
             Err(error) if error.kind() == ErrorKind::NotFound && self.creates().await? => {

@@ -6,8 +6,8 @@ pub(crate) mod consume;
 mod dead_letters;
 mod endpoint;
 pub(crate) mod options;
-mod outlet;
 mod peek;
+mod producer;
 mod redrive;
 mod registry;
 mod settings;
@@ -29,7 +29,7 @@ pub use self::transfer::{Transfer, Transferred};
 pub use crate::send::SendOptions;
 use crate::send::{Draft, can_emulate_delay, not_ordered};
 use crate::telemetry::TraceHeaders;
-use crate::wire::Parcel;
+use crate::wire::Unwrapped;
 use crate::{Capabilities, Error, ErrorKind, Message, Result, Support};
 
 /// One queue, from [`Cloud::queue`](crate::Cloud::queue). It is cheap to clone, and concurrent sends share requests.
@@ -113,7 +113,7 @@ impl QueueClient {
         &self,
         messages: impl IntoIterator<Item = Message>,
     ) -> Vec<Result<String>> {
-        let copy = |message| Draft::Copy(Parcel::new(message));
+        let copy = |message| Draft::Copy(Unwrapped::new(message));
         let copies = Vec::from_iter(messages.into_iter().map(copy));
         self.send_drafts(&copies).await
     }
@@ -178,7 +178,7 @@ impl QueueClient {
         if let Some(refusals) = drafts.iter().map(Draft::refusal).collect::<Option<Vec<_>>>() {
             return Ok(refusals.into_iter().map(Err).collect());
         }
-        Ok(outlet::send(&*self.open_for(drafts).await?, &self.registry, drafts, trace).await)
+        Ok(producer::send(&*self.open_for(drafts).await?, &self.registry, drafts, trace).await)
     }
 
     async fn open_for(&self, drafts: &[Draft]) -> Result<Arc<Open>> {

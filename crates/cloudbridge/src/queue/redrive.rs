@@ -7,7 +7,7 @@ use std::sync::Arc;
 use cloudbridge_core::queue::{Stored, Subscriber};
 
 use super::{DeadLetterRoute, QueueClient, Transfer};
-use crate::wire::{FailureRecord, Format, Parcel, headers};
+use crate::wire::{FailureRecord, Format, Unwrapped, headers};
 use crate::{Error, ErrorKind, Message, Result};
 
 /// What a redrive adds to a move.
@@ -28,12 +28,12 @@ pub(super) struct Redrive {
 }
 
 /// Why a redrive leaves a dead letter.
-pub(super) enum Stays {
+pub(super) enum SkipReason {
     OfQueue(String),
     WithoutEnvelope,
 }
 
-impl fmt::Display for Stays {
+impl fmt::Display for SkipReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::OfQueue(other) => {
@@ -177,21 +177,21 @@ impl Redrive {
     /// Makes a dead letter what it was before it failed, or says why it stays.
     pub(super) fn restore(
         &self,
-        parcel: &mut Parcel,
+        unwrapped: &mut Unwrapped,
         by_broker: Option<&str>,
-    ) -> Result<(), Stays> {
-        let message = &mut parcel.message;
+    ) -> Result<(), SkipReason> {
+        let message = &mut unwrapped.message;
         let record = self.record(message);
         if let Some(other) = self.stranger(message, record.as_ref(), by_broker) {
-            return Err(Stays::OfQueue(other.to_owned()));
+            return Err(SkipReason::OfQueue(other.to_owned()));
         }
 
         let is_envelope = self.has_envelopes.unwrap_or(message.header(headers::BQ_JOB).is_some());
         if (is_envelope || record.is_some()) && !self.format.restore(message, record.is_some()) {
-            return Err(Stays::WithoutEnvelope);
+            return Err(SkipReason::WithoutEnvelope);
         }
         message.headers_mut().retain(|name, _| !headers::CAUSE.contains(&name.as_str()));
-        parcel.only_for.clone_from(&self.only_for);
+        unwrapped.only_for.clone_from(&self.only_for);
         Ok(())
     }
 }

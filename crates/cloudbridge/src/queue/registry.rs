@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use super::endpoint::QueueResource;
 use super::{Endpoint, Messaging, QueueClient, QueueSettings};
-use crate::config::Entries;
+use crate::config::NamedEntries;
 use crate::link::{Endpoints, Link};
 use crate::send::ClaimCheck;
 use crate::wire::Format;
 
 pub(crate) struct QueueRegistry {
     pub(crate) messaging: Messaging,
-    pub(crate) configured: Entries<QueueSettings>,
+    pub(crate) configured: NamedEntries<QueueSettings>,
     /// Each `deadLetter` of a configured queue or stream.
     pub(crate) named_for_dead_letters: BTreeSet<String>,
     /// Of each configured queue.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::{DEFAULT_CALL_TIMEOUT, OutOfRange, Written};
+use crate::config::{DEFAULT_CALL_TIMEOUT, DurationSetting, OutOfRange};
 use crate::handler::{ListenerSettings, RetrySettings};
 use crate::link::MissingQueue;
 use crate::store::object::ObjectUrl;
@@ -19,7 +19,7 @@ pub(crate) struct Messaging {
     pub(crate) idle_backoff_ms: u32,
     pub(crate) missing_queue: Option<MissingQueue>,
     pub(crate) large_payloads: Option<ObjectUrl>,
-    call_timeout: Written,
+    call_timeout: DurationSetting,
     pub(crate) listener: SharedListener,
     pub(crate) retry: RetrySettings,
 }

@@ -7,7 +7,7 @@ use uuid::Uuid;
 use super::Draft;
 use crate::link::Caller;
 use crate::store::object::{Object, ObjectUrl};
-use crate::wire::{Format, Parcel};
+use crate::wire::{Format, Unwrapped};
 use crate::{Error, ErrorKind, Message, Result};
 
 const SETTING: &str = "cloud.messaging.largePayloads";
@@ -71,8 +71,8 @@ impl ClaimCheck {
     }
 
     /// The message with its own body. It fails with `InvalidData` if that can never be had.
-    pub(crate) async fn claim(&self, parcel: &Parcel) -> Result<Message> {
-        let Some(size) = parcel.stored_bytes else { return Ok(parcel.message.clone()) };
+    pub(crate) async fn claim(&self, unwrapped: &Unwrapped) -> Result<Message> {
+        let Some(size) = unwrapped.stored_bytes else { return Ok(unwrapped.message.clone()) };
         let lost = |problem: &str| {
             let problem = format!("its body is in object storage, {problem}");
             self.caller.hide(Error::new(ErrorKind::InvalidData, problem))
@@ -82,7 +82,7 @@ impl ClaimCheck {
             .as_ref()
             .ok_or_else(|| lost(&format!("and {SETTING} is not set; set it as the sender does")))?;
         // Anyone who can send could otherwise have this process read any object or file for them.
-        let url = parcel.message.text().ok().and_then(|text| text.parse::<ObjectUrl>().ok());
+        let url = unwrapped.message.text().ok().and_then(|text| text.parse::<ObjectUrl>().ok());
         let url = url.filter(|url| prefix.url().contains(url) && !url.is_prefix());
         let url =
             url.ok_or_else(|| lost(&format!("but not under {SETTING}, {:?}", prefix.url())))?;
@@ -98,14 +98,14 @@ impl ClaimCheck {
         if reader.size() != size {
             return Err(lost(&format!("but {url:?} has {} bytes, not {size}", reader.size())));
         }
-        Ok(parcel.message.clone().with_body(reader.into_bytes().await?))
+        Ok(unwrapped.message.clone().with_body(reader.into_bytes().await?))
     }
 
     /// Like [`claim`](Self::claim), for those who only look: they get the URL if the body cannot be had.
-    pub(crate) async fn claim_or_url(&self, id: &str, parcel: &Parcel) -> Message {
-        self.claim(parcel).await.unwrap_or_else(|error| {
+    pub(crate) async fn claim_or_url(&self, id: &str, unwrapped: &Unwrapped) -> Message {
+        self.claim(unwrapped).await.unwrap_or_else(|error| {
             tracing::warn!(id, "a message has a URL in place of its body: {error:#}");
-            parcel.message.clone()
+            unwrapped.message.clone()
         })
     }
 }

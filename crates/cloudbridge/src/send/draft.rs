@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use crate::store::object::ObjectUrl;
 use crate::telemetry::TraceHeaders;
-use crate::wire::{self, Format, Parcel};
+use crate::wire::{self, Format, Unwrapped};
 use crate::{Bytes, Error, ErrorKind, Message, Result, headers};
 
 const MAX_ID_BYTES: usize = 1024;
@@ -64,7 +64,7 @@ impl SendOptions {
 pub(crate) enum Draft {
     New(Message, SendOptions),
     /// A dead letter, or a message that is moved. It keeps its group on any queue.
-    Copy(Parcel),
+    Copy(Unwrapped),
     /// What could not be encoded. It has a place in its batch, so that it stops its group.
     Refused(Error, Option<String>),
 }
@@ -91,7 +91,7 @@ impl Draft {
     pub(crate) fn is_envelope(&self) -> bool {
         match self {
             Self::New(_, options) => options.envelope_of.is_some(),
-            Self::Copy(parcel) => parcel.message.header(headers::BQ_JOB).is_some(),
+            Self::Copy(unwrapped) => unwrapped.message.header(headers::BQ_JOB).is_some(),
             Self::Refused(..) => false,
         }
     }
@@ -99,7 +99,7 @@ impl Draft {
     pub(crate) fn group(&self) -> Option<&str> {
         match self {
             Self::New(message, options) => message.group().or(options.envelope_of.as_deref()),
-            Self::Copy(parcel) => parcel.message.group(),
+            Self::Copy(unwrapped) => unwrapped.message.group(),
             Self::Refused(_, group) => group.as_deref(),
         }
     }
@@ -108,7 +108,7 @@ impl Draft {
     pub(crate) fn own_body(&self) -> Option<&Bytes> {
         match self {
             Self::New(message, _) => Some(message.body()),
-            Self::Copy(Parcel { message, stored_bytes: None, unreadable: None, .. }) => {
+            Self::Copy(Unwrapped { message, stored_bytes: None, unreadable: None, .. }) => {
                 Some(message.body())
             }
             Self::Copy(_) | Self::Refused(..) => None,
@@ -139,7 +139,7 @@ impl Draft {
         stored_at: Option<&ObjectUrl>,
     ) -> Result<Outgoing> {
         let fresh_id = || Uuid::new_v4().to_string();
-        let (mut parcel, delay, deduplication_id) = match self {
+        let (mut unwrapped, delay, deduplication_id) = match self {
             Self::Refused(error, _) => return Err(error),
             Self::New(message, mut options) => {
                 if options.is_repeatable && !capabilities.deduplication.is_supported() {
@@ -150,35 +150,35 @@ impl Draft {
                 let id =
                     options.deduplication_id.map(|id| wire::legal_id(&id, &capabilities.limits));
                 let id = id.or_else(|| capabilities.requires_deduplication_id.then(fresh_id));
-                (Parcel::new(message), options.delay, id)
+                (Unwrapped::new(message), options.delay, id)
             }
-            Self::Copy(mut parcel) => {
-                let due = parcel.not_before.take();
+            Self::Copy(mut unwrapped) => {
+                let due = unwrapped.not_before.take();
                 let delay = due.and_then(|due| due.duration_since(clock::now()).ok());
                 // Without an id of its own, a queue that deduplicates by content would drop the copy.
                 let needs_id =
                     capabilities.deduplication.is_supported() || capabilities.may_deduplicate;
-                (parcel, delay.unwrap_or_default(), needs_id.then(fresh_id))
+                (unwrapped, delay.unwrap_or_default(), needs_id.then(fresh_id))
             }
         };
 
-        if capabilities.ordering.is_supported() && parcel.message.group().is_none() {
+        if capabilities.ordering.is_supported() && unwrapped.message.group().is_none() {
             // Some brokers deduplicate only within a group, so a repeat must get the same one.
-            let body = capabilities.deduplicates_by_content.then(|| &parcel.message.body()[..]);
+            let body = capabilities.deduplicates_by_content.then(|| &unwrapped.message.body()[..]);
             if let Some(seed) = deduplication_id.as_deref().map(str::as_bytes).or(body) {
                 let group = Uuid::new_v5(&Uuid::NAMESPACE_URL, seed).to_string();
-                parcel.message = parcel.message.with_group(group);
+                unwrapped.message = unwrapped.message.with_group(group);
             }
         }
         if let Some(url) = stored_at {
-            parcel.stored_bytes = Some(parcel.message.body().len() as u64);
-            parcel.message = parcel.message.with_body(url.to_string());
+            unwrapped.stored_bytes = Some(unwrapped.message.body().len() as u64);
+            unwrapped.message = unwrapped.message.with_body(url.to_string());
         }
         let native_delay = native_part(delay, capabilities)?;
         if native_delay < delay {
-            parcel.not_before = Some(clock::now() + delay);
+            unwrapped.not_before = Some(clock::now() + delay);
         }
-        let mut outgoing = Outgoing::new(wire::wrap(parcel, capabilities, format)?);
+        let mut outgoing = Outgoing::new(wire::wrap(unwrapped, capabilities, format)?);
         outgoing.delay = native_delay;
         outgoing.deduplication_id = deduplication_id;
         Ok(outgoing)

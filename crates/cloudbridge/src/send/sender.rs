@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use crate::link::{Caller, Link, Repeat, Tries};
-use crate::support::batcher::{Batcher, Carrier};
+use crate::support::batcher::{BatchProcessor, Batcher};
 use crate::support::lock;
 use crate::{Error, ErrorKind, Result};
 
@@ -16,11 +16,11 @@ const BUFFER_BYTES: u32 = 32 << 20;
 const ENTRY_BYTES: usize = 512;
 
 /// A queue or a stream.
-pub(crate) trait Outlet: Send + Sync + 'static {
+pub(crate) trait Producer: Send + Sync + 'static {
     type Item: Clone + Send + Sync;
     type Id: Send;
 
-    fn rules(&self) -> Rules;
+    fn limits(&self) -> BatchLimits;
 
     fn size(&self, item: &Self::Item) -> usize;
 
@@ -28,22 +28,22 @@ pub(crate) trait Outlet: Send + Sync + 'static {
     fn group(item: &Self::Item) -> Option<&str>;
 
     /// One try, through the link, with a result for each item.
-    fn carry(&self, batch: Vec<Self::Item>) -> impl Future<Output = Vec<Result<Self::Id>>> + Send;
+    fn send(&self, batch: Vec<Self::Item>) -> impl Future<Output = Vec<Result<Self::Id>>> + Send;
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Rules {
+pub(crate) struct BatchLimits {
     pub(crate) max_batch: usize,
     pub(crate) max_bytes: usize,
     pub(crate) parallel: usize,
 }
 
-pub(crate) struct Sender<O: Outlet> {
+pub(crate) struct Sender<O: Producer> {
     batcher: Arc<Batcher<Requests<O>>>,
     room: Arc<Semaphore>,
 }
 
-struct Entry<O: Outlet> {
+struct Entry<O: Producer> {
     item: O::Item,
     size: usize,
     reply: oneshot::Sender<Result<O::Id>>,
@@ -54,16 +54,16 @@ struct Entry<O: Outlet> {
     _room: Option<OwnedSemaphorePermit>,
 }
 
-impl<O: Outlet> Sender<O> {
-    pub(crate) fn new(outlet: O, link: &Link) -> Self {
-        let (rules, caller) = (outlet.rules(), link.caller.clone());
-        let requests = Requests { outlet, rules, caller, busy_groups: Mutex::default() };
+impl<O: Producer> Sender<O> {
+    pub(crate) fn new(producer: O, link: &Link) -> Self {
+        let (limits, caller) = (producer.limits(), link.caller.clone());
+        let requests = Requests { producer, limits, caller, busy_groups: Mutex::default() };
         let room = Arc::new(Semaphore::new(BUFFER_BYTES as usize));
-        Self { batcher: Batcher::new(requests, rules.parallel), room }
+        Self { batcher: Batcher::new(requests, limits.parallel), room }
     }
 
-    pub(crate) fn outlet(&self) -> &O {
-        &self.batcher.carrier().outlet
+    pub(crate) fn producer(&self) -> &O {
+        &self.batcher.processor().producer
     }
 
     /// With `keeps_order`, nothing of a group is sent after one of its items has failed.
@@ -75,7 +75,7 @@ impl<O: Outlet> Sender<O> {
 }
 
 /// The items of one call.
-pub(crate) struct Sending<'a, O: Outlet> {
+pub(crate) struct Sending<'a, O: Producer> {
     sender: &'a Sender<O>,
     broken_groups: Option<Arc<Mutex<HashSet<String>>>>,
     refused_groups: HashSet<String>,
@@ -83,7 +83,7 @@ pub(crate) struct Sending<'a, O: Outlet> {
     replies: Vec<Result<oneshot::Receiver<Result<O::Id>>>>,
 }
 
-impl<O: Outlet> Sending<'_, O> {
+impl<O: Producer> Sending<'_, O> {
     pub(crate) async fn add(
         &mut self,
         group: Option<&str>,
@@ -103,7 +103,7 @@ impl<O: Outlet> Sending<'_, O> {
         };
 
         let Sender { batcher, room } = self.sender;
-        let size = self.sender.outlet().size(&item);
+        let size = self.sender.producer().size(&item);
         let charge = u32::try_from(size + ENTRY_BYTES).unwrap_or(u32::MAX).min(BUFFER_BYTES);
         let mut permit = room.clone().try_acquire_many_owned(charge).ok();
         if permit.is_none() {
@@ -127,18 +127,18 @@ impl<O: Outlet> Sending<'_, O> {
 }
 
 struct Requests<O> {
-    outlet: O,
-    rules: Rules,
+    producer: O,
+    limits: BatchLimits,
     caller: Caller,
     /// A group is in one request at a time, or requests could overtake each other.
     busy_groups: Mutex<HashSet<String>>,
 }
 
-impl<O: Outlet> Carrier for Requests<O> {
+impl<O: Producer> BatchProcessor for Requests<O> {
     type Item = Entry<O>;
 
     fn is_worth_a_call(&self, waiting: usize) -> bool {
-        waiting >= self.rules.max_batch
+        waiting >= self.limits.max_batch
     }
 
     fn take(&self, waiting: &mut VecDeque<Entry<O>>) -> Vec<Entry<O>> {
@@ -146,7 +146,7 @@ impl<O: Outlet> Carrier for Requests<O> {
         let (mut batch, mut bytes) = (Vec::new(), 0);
         while let Some(entry) = waiting.pop_front_if(|entry| {
             bytes += entry.size;
-            let fits = batch.len() < self.rules.max_batch && bytes <= self.rules.max_bytes;
+            let fits = batch.len() < self.limits.max_batch && bytes <= self.limits.max_bytes;
             (fits || batch.is_empty()) && entry.group().is_none_or(|group| !busy.contains(group))
         }) {
             if entry.is_behind_a_failure() {
@@ -159,13 +159,13 @@ impl<O: Outlet> Carrier for Requests<O> {
         batch
     }
 
-    async fn carry(&self, mut batch: Vec<Entry<O>>) {
+    async fn process(&self, mut batch: Vec<Entry<O>>) {
         let groups = batch.iter().filter_map(Entry::group).map(str::to_owned).collect();
         let _busy = Busy { all: &self.busy_groups, groups };
         let mut tries = self.caller.tries(Repeat::Send);
         loop {
             let request = batch.iter().map(|entry| entry.item.clone()).collect();
-            let results = self.outlet.carry(request).await;
+            let results = self.producer.send(request).await;
             let errors: Vec<Error>;
             (batch, errors) = settle(batch, results, &tries).into_iter().unzip();
             if batch.is_empty() {
@@ -189,7 +189,7 @@ impl Drop for Busy<'_> {
 }
 
 /// Answers the entries that are done, and returns those to try again.
-fn settle<O: Outlet>(
+fn settle<O: Producer>(
     batch: Vec<Entry<O>>,
     results: Vec<Result<O::Id>>,
     tries: &Tries,
@@ -221,7 +221,7 @@ fn settle<O: Outlet>(
     again
 }
 
-impl<O: Outlet> Entry<O> {
+impl<O: Producer> Entry<O> {
     fn group(&self) -> Option<&str> {
         O::group(&self.item)
     }

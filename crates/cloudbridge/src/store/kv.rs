@@ -10,7 +10,7 @@ use futures_util::Stream;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::link::{Guarded, Link};
+use crate::link::{Link, Supervised};
 use crate::support::paging;
 use crate::{BoxError, Bytes, Error, ErrorKind, Message, Result};
 
@@ -165,7 +165,7 @@ impl KvClient {
         })
     }
 
-    async fn table(&self, key: &str) -> Result<&Guarded<dyn KvDriver>> {
+    async fn table(&self, key: &str) -> Result<&Supervised<dyn KvDriver>> {
         match key.len() {
             0 => Err(Error::new(ErrorKind::InvalidInput, "a key cannot be empty")),
             1..=MAX_KEY_BYTES => self.link.kv(&self.spec).await,

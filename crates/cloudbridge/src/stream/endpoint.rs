@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use cloudbridge_core::stream::{Stream, StreamSpec};
 
-use super::producer::StreamOutlet;
+use super::producer::StreamProducer;
 use super::{CreateOptions, StreamSettings};
-use crate::link::{self, Change, Guarded, Link, MissingQueue, Resource};
+use crate::link::{self, Change, Link, MissingQueue, Resource, Supervised};
 use crate::send::sender::Sender;
 use crate::{Error, ErrorKind, Result};
 
@@ -19,8 +19,8 @@ pub(crate) struct StreamResource {
 }
 
 pub(crate) struct Open {
-    pub(crate) driver: Arc<Guarded<dyn Stream>>,
-    pub(super) sender: Sender<StreamOutlet>,
+    pub(crate) driver: Arc<Supervised<dyn Stream>>,
+    pub(super) sender: Sender<StreamProducer>,
 }
 
 impl Resource for StreamResource {
@@ -37,7 +37,7 @@ impl Resource for StreamResource {
         check_name("stream", &at.spec.name)?;
         let driver = at.link.streams().await?.open(&at.spec).await?;
         let driver = Arc::new(driver.reporting_to(&at.probe));
-        Ok(Open { sender: Sender::new(StreamOutlet(driver.clone()), &at.link), driver })
+        Ok(Open { sender: Sender::new(StreamProducer(driver.clone()), &at.link), driver })
     }
 
     async fn create(at: &Endpoint) -> Result<()> {

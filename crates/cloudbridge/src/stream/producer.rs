@@ -7,8 +7,8 @@ use std::sync::Arc;
 use cloudbridge_core::stream::{MAX_KEY_CHARS, NewRecord, RecordId, Stream};
 
 use super::{Endpoint, Open};
-use crate::link::Guarded;
-use crate::send::sender::{Outlet, Rules, behind_a_failure};
+use crate::link::Supervised;
+use crate::send::sender::{BatchLimits, Producer, behind_a_failure};
 use crate::{Bytes, Error, ErrorKind, Result};
 
 #[derive(Clone)]
@@ -18,15 +18,15 @@ pub(super) struct Outgoing {
     is_grouped: bool,
 }
 
-pub(super) struct StreamOutlet(pub(super) Arc<Guarded<dyn Stream>>);
+pub(super) struct StreamProducer(pub(super) Arc<Supervised<dyn Stream>>);
 
-impl Outlet for StreamOutlet {
+impl Producer for StreamProducer {
     type Item = Outgoing;
     type Id = RecordId;
 
-    fn rules(&self) -> Rules {
+    fn limits(&self) -> BatchLimits {
         let limits = self.0.limits();
-        Rules {
+        BatchLimits {
             max_batch: limits.max_put_batch,
             max_bytes: limits.max_put_bytes,
             parallel: limits.parallel_puts,
@@ -41,7 +41,7 @@ impl Outlet for StreamOutlet {
         item.is_grouped.then_some(&item.record.key)
     }
 
-    async fn carry(&self, batch: Vec<Outgoing>) -> Vec<Result<RecordId>> {
+    async fn send(&self, batch: Vec<Outgoing>) -> Vec<Result<RecordId>> {
         self.0.put(batch.into_iter().map(|item| item.record).collect()).await
     }
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::StartPosition;
-use crate::config::{OutOfRange, Written};
+use crate::config::{DurationSetting, OutOfRange};
 use crate::handler::ListenerSettings;
 use crate::store::lock::LEAST_LEASE;
 
@@ -29,7 +29,7 @@ pub enum CheckpointMode {
 pub(crate) struct StreamSettings {
     pub(crate) destination: Option<String>,
     pub(crate) shards: Option<u32>,
-    pub(crate) retention: Option<Written>,
+    pub(crate) retention: Option<DurationSetting>,
     pub(crate) dead_letter: Option<String>,
     #[serde(skip)]
     pub(crate) listener: ListenerSettings,
@@ -81,18 +81,18 @@ layered!(GroupSettings {
     shard_id: String,
     shard_iterator_type: StartPosition,
     checkpoint_mode: CheckpointMode,
-    checkpoint_interval: Written,
+    checkpoint_interval: DurationSetting,
     records_limit: usize,
-    idle_between_polls: Written,
-    consumer_backoff: Written,
+    idle_between_polls: DurationSetting,
+    consumer_backoff: DurationSetting,
     spring_checkpoint_table: String,
 } locks: LockSettings);
 
-layered!(LockSettings { lease_duration: Written, refresh_period: Written });
+layered!(LockSettings { lease_duration: DurationSetting, refresh_period: DurationSetting });
 
 impl GroupSettings {
     pub(crate) fn check(&self) -> Result<(), OutOfRange> {
-        let is_positive = |time: Option<Written>| time.is_none_or(|time| !time.0.is_zero());
+        let is_positive = |time: Option<DurationSetting>| time.is_none_or(|time| !time.0.is_zero());
         let LockSettings { lease_duration, refresh_period } = self.locks;
         OutOfRange::first([
             ("instanceCount", self.instance_count != Some(0), "at least 1"),

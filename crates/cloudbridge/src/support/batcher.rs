@@ -12,7 +12,7 @@ use super::lock;
 /// How long a part of a batch waits for the rest, while another call shows that more is coming.
 const LINGER: Duration = Duration::from_millis(2);
 
-pub(crate) trait Carrier: Send + Sync + 'static {
+pub(crate) trait BatchProcessor: Send + Sync + 'static {
     type Item: Send + 'static;
 
     /// Whether this many items justify a call beside one that is under way.
@@ -23,12 +23,12 @@ pub(crate) trait Carrier: Send + Sync + 'static {
     /// Removes the next batch from the front. It may be empty only while another is being carried.
     fn take(&self, waiting: &mut VecDeque<Self::Item>) -> Vec<Self::Item>;
 
-    fn carry(&self, batch: Vec<Self::Item>) -> impl Future<Output = ()> + Send;
+    fn process(&self, batch: Vec<Self::Item>) -> impl Future<Output = ()> + Send;
 }
 
 /// Has no task while it is idle. Its callers bound how much they push.
-pub(crate) struct Batcher<C: Carrier> {
-    carrier: C,
+pub(crate) struct Batcher<C: BatchProcessor> {
+    processor: C,
     max_calls: usize,
     state: Mutex<State<C::Item>>,
 }
@@ -40,14 +40,14 @@ struct State<T> {
     starting: bool,
 }
 
-impl<C: Carrier> Batcher<C> {
-    pub(crate) fn new(carrier: C, max_calls: usize) -> Arc<Self> {
+impl<C: BatchProcessor> Batcher<C> {
+    pub(crate) fn new(processor: C, max_calls: usize) -> Arc<Self> {
         let state = Mutex::new(State { waiting: VecDeque::new(), workers: 0, starting: false });
-        Arc::new(Self { carrier, max_calls: max_calls.max(1), state })
+        Arc::new(Self { processor, max_calls: max_calls.max(1), state })
     }
 
-    pub(crate) fn carrier(&self) -> &C {
-        &self.carrier
+    pub(crate) fn processor(&self) -> &C {
+        &self.processor
     }
 
     pub(crate) fn push(self: &Arc<Self>, items: impl IntoIterator<Item = C::Item>) {
@@ -74,13 +74,13 @@ impl<C: Carrier> Batcher<C> {
     }
 }
 
-struct Worker<C: Carrier> {
+struct Worker<C: BatchProcessor> {
     batcher: Arc<Batcher<C>>,
     started: bool,
     retired: bool,
 }
 
-impl<C: Carrier> Worker<C> {
+impl<C: BatchProcessor> Worker<C> {
     async fn run(mut self) {
         loop {
             if self.lingers() {
@@ -88,15 +88,15 @@ impl<C: Carrier> Worker<C> {
             }
             let Some(batch) = self.next_batch() else { return };
             self.batcher.push([]);
-            self.batcher.carrier.carry(batch).await;
+            self.batcher.processor.process(batch).await;
         }
     }
 
     fn lingers(&self) -> bool {
-        let (state, carrier) = (lock(&self.batcher.state), &self.batcher.carrier);
+        let (state, processor) = (lock(&self.batcher.state), &self.batcher.processor);
         state.workers > 1
             && !state.waiting.is_empty()
-            && !carrier.is_worth_a_call(state.waiting.len())
+            && !processor.is_worth_a_call(state.waiting.len())
     }
 
     fn next_batch(&mut self) -> Option<Vec<C::Item>> {
@@ -104,7 +104,7 @@ impl<C: Carrier> Worker<C> {
         if !std::mem::replace(&mut self.started, true) {
             state.starting = false;
         }
-        let batch = self.batcher.carrier.take(&mut state.waiting);
+        let batch = self.batcher.processor.take(&mut state.waiting);
         self.retired = batch.is_empty();
         state.workers -= usize::from(self.retired);
         (!self.retired).then_some(batch)
@@ -112,7 +112,7 @@ impl<C: Carrier> Worker<C> {
 }
 
 /// A client may outlive the runtime that a worker ran on, and must work on the next one.
-impl<C: Carrier> Drop for Worker<C> {
+impl<C: BatchProcessor> Drop for Worker<C> {
     fn drop(&mut self) {
         if !self.retired {
             let mut state = lock(&self.batcher.state);

@@ -21,7 +21,7 @@ const VERSION: &str = "v1";
 
 /// A message as the application sees it, with what the engine sends beside it.
 #[derive(Clone)]
-pub(crate) struct Parcel {
+pub(crate) struct Unwrapped {
     pub(crate) message: Message,
     /// When an emulated delay ends.
     pub(crate) not_before: Option<SystemTime>,
@@ -36,7 +36,7 @@ pub(crate) struct Parcel {
     pub(crate) unreadable: Option<Error>,
 }
 
-impl Parcel {
+impl Unwrapped {
     pub(crate) fn new(message: Message) -> Self {
         Self {
             message,

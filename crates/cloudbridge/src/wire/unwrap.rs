@@ -3,13 +3,13 @@ use cloudbridge_core::clock;
 use cloudbridge_core::queue::Subscriber;
 
 use super::headers::{CARRIED_ATTEMPTS, NOT_BEFORE, ONLY_FOR, UNREADABLE, WRAP};
-use super::{Packed, Parcel, VERSION};
+use super::{Packed, Unwrapped, VERSION};
 use crate::{BoxError, Bytes, Error, ErrorKind, Message};
 
 /// The message as it was sent.
-pub(crate) fn unwrap(mut message: Message) -> Parcel {
+pub(crate) fn unwrap(mut message: Message) -> Unwrapped {
     if message.headers().is_empty() {
-        return Parcel::new(message);
+        return Unwrapped::new(message);
     }
     // Only a listener reads it, and no other copy may inherit it.
     message.headers_mut().remove(CARRIED_ATTEMPTS);
@@ -44,7 +44,7 @@ pub(crate) fn unwrap(mut message: Message) -> Parcel {
         let problem = format!("its stored headers cannot be read; {UNREADABLE} has them in base64");
         unreadable = Some(Error::new(ErrorKind::InvalidData, problem));
     }
-    Parcel { message, not_before, only_for, attempts: None, stored_bytes, unreadable }
+    Unwrapped { message, not_before, only_for, attempts: None, stored_bytes, unreadable }
 }
 
 fn open(marker: &str, wire_body: &Bytes) -> Result<(Bytes, Packed), BoxError> {

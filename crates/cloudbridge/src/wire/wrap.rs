@@ -3,16 +3,17 @@ use cloudbridge_core::{Capabilities, Limits, clock};
 use uuid::Uuid;
 
 use super::headers::{CARRIED_ATTEMPTS, NOT_BEFORE, ONLY_FOR, PREFIX, WRAP};
-use super::{Format, Packed, Parcel, VERSION};
+use super::{Format, Packed, Unwrapped, VERSION};
 use crate::{Error, ErrorKind, Message, Result};
 
 /// The message as it goes to a queue with these capabilities. What the queue can carry is untouched.
 pub(crate) fn wrap(
-    parcel: Parcel,
+    unwrapped: Unwrapped,
     capabilities: &Capabilities,
     format: &dyn Format,
 ) -> Result<Message> {
-    let Parcel { mut message, not_before, only_for, attempts, stored_bytes, unreadable } = parcel;
+    let Unwrapped { mut message, not_before, only_for, attempts, stored_bytes, unreadable } =
+        unwrapped;
     let limits = &capabilities.limits;
     let mut packed = Packed { stored_bytes, ..Packed::default() };
 

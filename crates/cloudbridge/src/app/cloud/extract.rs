@@ -13,7 +13,9 @@ struct OwnCloud(Cloud);
 impl Cloud {
     /// The states that each of its listeners has.
     pub(in crate::app) fn states(&self) -> States {
-        States::from([(TypeId::of::<OwnCloud>(), Arc::new(OwnCloud(self.clone())) as _)])
+        let mut states = States::new();
+        states.insert(TypeId::of::<OwnCloud>(), Arc::new(OwnCloud(self.clone())));
+        states
     }
 }
 
@@ -24,6 +26,7 @@ impl FromDelivery for Cloud {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl BatchArgument for Cloud {
     fn from_batch(deliveries: &[Delivery]) -> Result<Self, BoxError> {
         same_for_all(deliveries)

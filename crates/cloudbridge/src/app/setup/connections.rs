@@ -11,9 +11,9 @@ use crate::link::Link;
 use crate::{Cloud, ErrorKind, QueueClient, Result};
 
 /// The connections that have failed. All else on them would only fail the same way.
-pub(super) struct Reach(Vec<Arc<Link>>);
+pub(super) struct FailedLinks(Vec<Arc<Link>>);
 
-impl Reach {
+impl FailedLinks {
     pub(super) async fn of(cloud: &Cloud, findings: &mut Vec<Finding>) -> Self {
         let selection = &cloud.config().selection;
         let mut targets = vec![&selection.default];

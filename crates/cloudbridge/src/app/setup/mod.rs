@@ -22,7 +22,7 @@ mod services;
 
 use futures_util::{StreamExt, stream};
 
-use self::connections::Reach;
+use self::connections::FailedLinks;
 pub use self::finding::{Finding, Severity};
 pub use self::resources::{Resource, ResourceKind};
 use crate::Cloud;
@@ -39,11 +39,12 @@ impl Cloud {
         let mut findings = Vec::from_iter(config.warnings().iter().map(|warning| {
             Finding::warning("configuration", warning, "remove the key, or use ours in its place")
         }));
-        let reach = Reach::of(self, &mut findings).await;
+        let failed_links = FailedLinks::of(self, &mut findings).await;
 
-        let on_queues = config.queue_names().map(|name| queues::check(self, name, &reach));
+        let on_queues = config.queue_names().map(|name| queues::check(self, name, &failed_links));
         let on_queues = stream::iter(Vec::from_iter(on_queues)).buffered(PARALLEL_CHECKS);
-        let (on_queues, others) = tokio::join!(on_queues.concat(), services::check(self, &reach));
+        let (on_queues, others) =
+            tokio::join!(on_queues.concat(), services::check(self, &failed_links));
         [findings, on_queues, others].concat()
     }
 }

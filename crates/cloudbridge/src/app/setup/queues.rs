@@ -5,16 +5,16 @@ use std::iter::successors;
 use humantime::format_duration;
 
 use super::finding::change;
-use super::resources::{Prospect, needs_no_dead_letter_queue};
-use super::{Finding, Reach};
+use super::resources::{Expected, needs_no_dead_letter_queue};
+use super::{FailedLinks, Finding};
 use crate::app::review;
 use crate::queue::DeadLetterRoute;
 use crate::{Capabilities, Cloud, QueueClient, Result};
 
-pub(super) async fn check(cloud: &Cloud, name: &str, reach: &Reach) -> Vec<Finding> {
+pub(super) async fn check(cloud: &Cloud, name: &str, failed_links: &FailedLinks) -> Vec<Finding> {
     let (queue, mut findings) = (cloud.queue(name), Vec::new());
     let section = format!("cloud.queues.{name}");
-    if !reach.has_failed(&queue.endpoint.link)
+    if !failed_links.has_failed(&queue.endpoint.link)
         && let Err(error) = examine(cloud, &queue, &section, &mut findings).await
     {
         findings.push(Finding::failed(&queue.endpoint, &error, &section));
@@ -28,12 +28,12 @@ async fn examine(
     section: &str,
     findings: &mut Vec<Finding>,
 ) -> Result<()> {
-    let (subject, prospect) = (&queue.endpoint, Prospect::of(queue).await?);
-    findings.push(presence(queue, subject, prospect.exists, "sends and listeners fail").await?);
+    let (subject, expected) = (&queue.endpoint, Expected::of(queue).await?);
+    findings.push(presence(queue, subject, expected.exists, "sends and listeners fail").await?);
 
-    match review::queue(cloud, queue.name(), &prospect.capabilities) {
+    match review::queue(cloud, queue.name(), &expected.capabilities) {
         Err(error) => findings.push(Finding::failed(subject, &error, section)),
-        Ok(warnings) if prospect.is_known => {
+        Ok(warnings) if expected.is_known => {
             findings
                 .extend(warnings.iter().map(|it| Finding::warning(subject, it, change(section))));
         }
@@ -47,16 +47,16 @@ async fn examine(
         }
         return Ok(());
     }
-    match queue.find_route(None, &prospect.capabilities).await? {
+    match queue.find_route(None, &expected.capabilities).await? {
         DeadLetterRoute::Queue(letters) => {
             let subject = format!("dead-letter {}, of {:?}", letters.endpoint, queue.name());
-            let source = (queue, &prospect.capabilities);
+            let source = (queue, &expected.capabilities);
             match examine_dead_letters(source, &letters, &subject).await {
                 Ok(found) => findings.extend(found),
                 Err(error) => findings.push(Finding::failed(subject, &error, section)),
             }
         }
-        DeadLetterRoute::LeftToBroker if prospect.exists => {
+        DeadLetterRoute::LeftToBroker if expected.exists => {
             queue.check_native_dead_letters().await?
         }
         DeadLetterRoute::LeftToBroker | DeadLetterRoute::Native => {}
@@ -86,7 +86,7 @@ async fn examine_dead_letters(
     letters: &QueueClient,
     subject: &str,
 ) -> Result<Vec<Finding>> {
-    let Prospect { exists, is_known, capabilities } = Prospect::of(letters).await?;
+    let Expected { exists, is_known, capabilities } = Expected::of(letters).await?;
     if exists {
         letters.endpoint.open_to_keep().await?;
     }

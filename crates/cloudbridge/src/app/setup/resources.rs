@@ -63,8 +63,8 @@ impl Cloud {
 impl QueueClient {
     /// This queue, and then its dead-letter queue unless the broker keeps that.
     pub async fn resources(&self) -> Result<Vec<Resource>> {
-        let Prospect { exists, capabilities, .. } =
-            Prospect::of(self).await.map_err(self.endpoint.failed_to("find"))?;
+        let Expected { exists, capabilities, .. } =
+            Expected::of(self).await.map_err(self.endpoint.failed_to("find"))?;
         let mut all = vec![Resource { place: Place::Queue(self.clone()), exists }];
         if needs_no_dead_letter_queue(self) {
             return Ok(all);
@@ -127,14 +127,14 @@ impl fmt::Display for Resource {
 }
 
 /// What a queue can do, or may be able to once it is created.
-pub(super) struct Prospect {
+pub(super) struct Expected {
     pub(super) exists: bool,
     /// False if the capabilities are only the most that any queue has.
     pub(super) is_known: bool,
     pub(super) capabilities: Capabilities,
 }
 
-impl Prospect {
+impl Expected {
     pub(super) async fn of(queue: &QueueClient) -> Result<Self> {
         let endpoint = &queue.endpoint;
         let exists = match endpoint.existing().await {

@@ -5,18 +5,23 @@ use futures_util::future::join_all;
 
 use super::queues::presence;
 use super::resources::has_stream;
-use super::{Finding, Reach, Severity};
+use super::{FailedLinks, Finding, Severity};
 use crate::app::review;
 use crate::{Cloud, ErrorKind, Result};
 
-pub(super) async fn check(cloud: &Cloud, reach: &Reach) -> Vec<Finding> {
-    let streams = join_all(cloud.config().stream_names().map(|name| stream(cloud, name, reach)));
-    let (streams, kv, outbox, payloads) =
-        tokio::join!(streams, kv(cloud, reach), outbox(cloud, reach), payloads(cloud));
+pub(super) async fn check(cloud: &Cloud, failed_links: &FailedLinks) -> Vec<Finding> {
+    let streams =
+        join_all(cloud.config().stream_names().map(|name| stream(cloud, name, failed_links)));
+    let (streams, kv, outbox, payloads) = tokio::join!(
+        streams,
+        kv(cloud, failed_links),
+        outbox(cloud, failed_links),
+        payloads(cloud)
+    );
     streams.into_iter().flatten().chain(kv).chain(outbox).chain(payloads).collect()
 }
 
-async fn stream(cloud: &Cloud, name: &str, reach: &Reach) -> Vec<Finding> {
+async fn stream(cloud: &Cloud, name: &str, failed_links: &FailedLinks) -> Vec<Finding> {
     let (stream, section) = (cloud.stream(name), format!("cloud.streams.{name}"));
     let endpoint = &stream.endpoint;
     let own = async {
@@ -29,7 +34,7 @@ async fn stream(cloud: &Cloud, name: &str, reach: &Reach) -> Vec<Finding> {
         })
     };
     let mut found: Vec<Result<Finding>> = Vec::new();
-    if !reach.has_failed(&endpoint.link) {
+    if !failed_links.has_failed(&endpoint.link) {
         found.push(own.await);
     }
     match (review::stream(cloud, name), &endpoint.settings.dead_letter) {
@@ -40,7 +45,7 @@ async fn stream(cloud: &Cloud, name: &str, reach: &Reach) -> Vec<Finding> {
             let of_letters = async {
                 presence(&letters, subject, letters.exists().await?, "no listener will start").await
             };
-            if !reach.has_failed(&letters.endpoint.link) {
+            if !failed_links.has_failed(&letters.endpoint.link) {
                 found.push(of_letters.await);
             }
         }
@@ -50,10 +55,10 @@ async fn stream(cloud: &Cloud, name: &str, reach: &Reach) -> Vec<Finding> {
     found.into_iter().map(|found| found.unwrap_or_else(failed)).collect()
 }
 
-async fn kv(cloud: &Cloud, reach: &Reach) -> Option<Finding> {
+async fn kv(cloud: &Cloud, failed_links: &FailedLinks) -> Option<Finding> {
     let config = cloud.config();
-    let link =
-        Some(cloud.link(Some(&config.selection.storage))).filter(|it| !reach.has_failed(it))?;
+    let link = Some(cloud.link(Some(&config.selection.storage)))
+        .filter(|it| !failed_links.has_failed(it))?;
     let has_groups = cloud.settings().streams.values().any(|stream| stream.group.group.is_some());
     let is_needed = has_groups || config.mentions("cloud.storage");
     let subject = format!("the key-value store on {}", link.provider);
@@ -71,10 +76,10 @@ async fn kv(cloud: &Cloud, reach: &Reach) -> Option<Finding> {
     })
 }
 
-async fn outbox(cloud: &Cloud, reach: &Reach) -> Option<Finding> {
+async fn outbox(cloud: &Cloud, failed_links: &FailedLinks) -> Option<Finding> {
     let (config, outbox) = (cloud.config(), cloud.outbox());
     let link = cloud.link(Some(&config.selection.outbox));
-    if !config.mentions("cloud.outbox") || reach.has_failed(&link) {
+    if !config.mentions("cloud.outbox") || failed_links.has_failed(&link) {
         return None;
     }
     Some(match outbox.status().await {

@@ -24,22 +24,22 @@ pub(crate) fn project(envelope: &Envelope, message: &mut Message) {
 
 /// Why a body must not reach a handler.
 #[derive(Clone)]
-pub(crate) enum Unfit {
+pub(crate) enum Rejection {
     /// The version gate has stopped it, and its body has not been looked at.
     Version(Error),
     Poison(Error),
 }
 
 /// Checks in the contract's order: the version gate, poison, and whether it is accepted.
-pub(crate) fn read(message: &Message) -> Result<Envelope, Unfit> {
+pub(crate) fn read(message: &Message) -> Result<Envelope, Rejection> {
     let is_blank = |text: &str| text.bytes().all(|byte| matches!(byte, b' ' | b'\t'..=b'\r'));
     let version = message.header(headers::BQ_SCHEMA_VERSION);
     if let Some(version) = version.filter(|version| *version != "1" && !is_blank(version)) {
         let version = format!("{version:.20}");
         let problem = format!("its bq-schema-version is {version:?}, and only \"1\" is known");
-        return Err(Unfit::Version(Error::new(ErrorKind::Unsupported, problem)));
+        return Err(Rejection::Version(Error::new(ErrorKind::Unsupported, problem)));
     }
-    accepted(message, ErrorKind::InvalidData).map_err(Unfit::Poison)
+    accepted(message, ErrorKind::InvalidData).map_err(Rejection::Poison)
 }
 
 pub(crate) fn accepted(message: &Message, otherwise: ErrorKind) -> Result<Envelope> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use cloudbridge_core::clock;
 
-use super::binding::Unfit;
+use super::binding::Rejection;
 use super::envelope::{DeadLetter, Reason, poison_record};
 use super::{Envelope, Sealing, binding};
 use crate::wire::{Cause, FailureRecord, Format, Reading};
@@ -69,11 +69,11 @@ impl Format for BabelQueue {
     }
 }
 
-pub(super) struct Decoded(pub(super) Result<Envelope, Unfit>);
+pub(super) struct Decoded(pub(super) Result<Envelope, Rejection>);
 
 impl Decoded {
     /// `None` if another format has read it.
-    pub(super) fn of(reading: &dyn Reading) -> Option<&Result<Envelope, Unfit>> {
+    pub(super) fn of(reading: &dyn Reading) -> Option<&Result<Envelope, Rejection>> {
         (reading as &dyn Any).downcast_ref::<Self>().map(|decoded| &decoded.0)
     }
 }
@@ -97,8 +97,8 @@ impl Reading for Decoded {
             block.with_failed_at(failed_at)
         };
         match &self.0 {
-            Err(Unfit::Version(_)) => None,
-            Err(Unfit::Poison(_)) => Some(poison_record(body, &block(Reason::Poison))),
+            Err(Rejection::Version(_)) => None,
+            Err(Rejection::Poison(_)) => Some(poison_record(body, &block(Reason::Poison))),
             Ok(envelope) => {
                 let reason =
                     if cause.is_unknown_type { Reason::UnknownUrn } else { Reason::Failed };

@@ -22,7 +22,7 @@ impl Router {
         Self::default()
     }
 
-    /// Adds a handler that takes [`Data<T>`](crate::layers::babel::Data), for the URN of `T`.
+    /// Adds a handler that takes [`Data<T>`](crate::babel::Data), for the URN of `T`.
     pub fn route<Args>(mut self, handler: impl Handler<Args>) -> Self {
         let erased = handler.erase();
         match Vec::from_iter(erased.needs.urns.iter().flatten().cloned()).as_slice() {
@@ -32,7 +32,7 @@ impl Router {
         self
     }
 
-    /// Adds a handler for this URN, whatever it takes: an [`Envelope`](crate::layers::babel::Envelope),
+    /// Adds a handler for this URN, whatever it takes: an [`Envelope`](crate::babel::Envelope),
     /// or the type of a URN that has replaced this one.
     pub fn route_urn<Args>(self, urn: &str, handler: impl Handler<Args>) -> Self {
         self.add(Some(urn), handler.erase())

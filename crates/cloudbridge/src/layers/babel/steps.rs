@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::binding::{self, Unfit};
+use super::binding::{self, Rejection};
 use super::format::Decoded;
 use super::{BabelQueue, UnknownUrnStrategy as Strategy};
 use crate::handler::{
@@ -22,7 +22,7 @@ impl ListenerFormat for BabelQueue {
         keeps_poison: bool,
     ) -> Result<Arc<dyn Interceptor>> {
         self.sealing.check(handler.needs.urns.as_ref())?;
-        Ok(Arc::new(Gate {
+        Ok(Arc::new(EnvelopeGate {
             handler: handler.clone(),
             strategy: settings.on_unknown_urn.unwrap_or_default(),
             release_delay: time(settings.unknown_urn_delay),
@@ -36,7 +36,7 @@ impl ListenerFormat for BabelQueue {
 }
 
 /// Lets through only accepted envelopes that have a handler.
-struct Gate {
+struct EnvelopeGate {
     handler: Arc<Erased>,
     strategy: Strategy,
     release_delay: Duration,
@@ -44,20 +44,20 @@ struct Gate {
 }
 
 #[async_trait]
-impl Interceptor for Gate {
+impl Interceptor for EnvelopeGate {
     async fn around(&self, mut delivery: Delivery, next: Next) -> Result<(), BoxError> {
         let held = delivery.held();
         let reading: Arc<dyn Reading> = match &held.reading {
-            _ if held.parcel.unreadable.is_some() => return next.run(delivery).await,
-            Some(reading) if *delivery.message() == held.parcel.message => reading.clone(),
+            _ if held.unwrapped.unreadable.is_some() => return next.run(delivery).await,
+            Some(reading) if *delivery.message() == held.unwrapped.message => reading.clone(),
             _ => Arc::new(Decoded(binding::read(delivery.message()))),
         };
         let envelope = match Decoded::of(&*reading).ok_or("the envelope is not BabelQueue's")? {
             Ok(envelope) => envelope,
-            Err(Unfit::Poison(why)) => {
+            Err(Rejection::Poison(why)) => {
                 return self.stop(&delivery, FailureKind::Poison, why.clone());
             }
-            Err(Unfit::Version(why)) => {
+            Err(Rejection::Version(why)) => {
                 return self.stop(&delivery, FailureKind::Version, why.clone());
             }
         };
@@ -75,7 +75,7 @@ impl Interceptor for Gate {
     }
 }
 
-impl Gate {
+impl EnvelopeGate {
     fn stop(
         &self,
         delivery: &Delivery,

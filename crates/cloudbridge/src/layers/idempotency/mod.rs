@@ -11,8 +11,7 @@ use cloudbridge_core::clock;
 
 use self::claim::{Claim, Found};
 use super::babel::Envelope;
-use crate::handler::Scope;
-use crate::handler::{Context, Delivery, Failure, FailureKind, Interceptor, Next, Verdict};
+use crate::handler::{Context, Delivery, Failure, FailureKind, Interceptor, Next, Scope, Verdict};
 use crate::queue::consume::plan::refuse;
 use crate::{BoxError, KvClient, Result, async_trait};
 
@@ -23,11 +22,11 @@ const RECHECK: Duration = Duration::from_secs(1);
 type KeyFunction = dyn Fn(&Delivery) -> Option<String> + Send + Sync;
 
 /// Runs a handler once for each message id, for
-/// [`ListenerOptions::idempotency`](crate::queue::options::ListenerOptions::idempotency).
+/// [`ListenerOptions::idempotency`](crate::listener::ListenerOptions::idempotency).
 ///
 /// It claims the id in a key-value store while the handler runs, and records it after a success. A
 /// crash between the handler's effect and that record repeats the effect; only the
-/// [`Inbox`](crate::layers::outbox::Inbox) rules that out.
+/// [`Inbox`](crate::outbox::Inbox) rules that out.
 #[derive(Clone)]
 #[must_use]
 pub struct Idempotency {

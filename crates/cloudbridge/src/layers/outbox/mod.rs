@@ -28,7 +28,7 @@ pub use self::task::RelayHandle;
 pub(crate) use self::transport::ToQueues;
 pub use self::transport::Transport;
 use super::babel::Publication;
-use crate::link::{Guarded, Link};
+use crate::link::{Link, Supervised};
 use crate::queue::QueueRegistry;
 use crate::telemetry::TraceHeaders;
 use crate::{Error, Result, headers};
@@ -39,7 +39,7 @@ pub struct Outbox {
     queues: Arc<QueueRegistry>,
     settings: OutboxSettings,
     link: Arc<Link>,
-    own_store: Option<Arc<Guarded<dyn OutboxStore>>>,
+    own_store: Option<Arc<Supervised<dyn OutboxStore>>>,
 }
 
 impl Outbox {
@@ -54,7 +54,7 @@ impl Outbox {
     /// Uses this store, in place of the table that `cloud.outbox` leads to.
     #[must_use]
     pub fn store(mut self, store: impl OutboxStore) -> Self {
-        self.own_store = Some(Arc::new(self.link.caller.guard(Arc::new(store) as _)));
+        self.own_store = Some(Arc::new(self.link.caller.supervise(Arc::new(store) as _)));
         self
     }
 
@@ -149,7 +149,7 @@ impl Outbox {
             .await
     }
 
-    async fn opened_store(&self) -> Result<&Guarded<dyn OutboxStore>> {
+    async fn opened_store(&self) -> Result<&Supervised<dyn OutboxStore>> {
         match &self.own_store {
             Some(store) => Ok(store),
             None => self.link.outbox().await,

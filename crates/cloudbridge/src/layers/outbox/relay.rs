@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::brokers::Brokers;
 use super::transport::ToQueues;
 use super::{Claim, Flushed, Outbox, Row, RowId, Transport};
-use crate::config::{OutOfRange, Written};
+use crate::config::{DurationSetting, OutOfRange};
 use crate::support::lock;
 use crate::{Error, ErrorKind, Result};
 
@@ -20,10 +20,10 @@ const MAX_PASSES: u32 = 10_000;
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct OutboxSettings {
     batch_size: usize,
-    pub(super) lease: Written,
-    pub(super) poll_interval: Written,
-    pub(super) backoff: Written,
-    pub(super) max_backoff: Written,
+    pub(super) lease: DurationSetting,
+    pub(super) poll_interval: DurationSetting,
+    pub(super) backoff: DurationSetting,
+    pub(super) max_backoff: DurationSetting,
 }
 
 impl Default for OutboxSettings {

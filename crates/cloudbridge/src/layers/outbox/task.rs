@@ -42,7 +42,7 @@ impl RelayHandle {
     }
 
     /// The store's error, while calls to it fail. Failing rows are in
-    /// [`Outbox::status`](crate::layers::outbox::Outbox::status).
+    /// [`Outbox::status`](crate::outbox::Outbox::status).
     pub fn problem(&self) -> Option<Error> {
         self.progress.borrow().problem.clone()
     }

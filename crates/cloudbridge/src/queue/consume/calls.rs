@@ -37,7 +37,7 @@ impl AckResult {
 
     /// The message as it was received.
     pub fn message(&self) -> &Message {
-        &self.held.parcel.message
+        &self.held.unwrapped.message
     }
 
     /// Why it failed. The message may then be delivered again.
@@ -91,9 +91,9 @@ impl Calls {
         let carried = wire::read_attempts(&mut stored, self.queue.destination());
         // Unwrapping can bring out a group that this queue does not keep in order.
         let is_ordered = stored.message.group().is_some();
-        let parcel = wire::unwrap(stored.message);
-        let has_body = parcel.unreadable.is_none() && parcel.stored_bytes.is_none();
-        let reading = has_body.then(|| self.shared.context.read(&parcel.message)).flatten();
+        let unwrapped = wire::unwrap(stored.message);
+        let has_body = unwrapped.unreadable.is_none() && unwrapped.stored_bytes.is_none();
+        let reading = has_body.then(|| self.shared.context.read(&unwrapped.message)).flatten();
         let failures_in_body = reading.as_ref().map_or(0, |reading| reading.failures());
         let from_now = |due: SystemTime| due.duration_since(clock::now()).unwrap_or_default();
         let lease = LeaseView::new(lease_deadline, lease_lost);
@@ -103,16 +103,16 @@ impl Calls {
             stored: stored.attempts,
             carried,
             failures_in_body,
-            not_before: parcel.not_before.map(|due| clock::after(from_now(due))),
-            delay_deliveries: parcel
+            not_before: unwrapped.not_before.map(|due| clock::after(from_now(due))),
+            delay_deliveries: unwrapped
                 .not_before
                 .map_or(0, |due| self.deliveries_to_wait(wire_sent_at, due)),
-            is_for_others: parcel.passes_by(self.subscriber.as_ref()),
+            is_for_others: unwrapped.passes_by(self.subscriber.as_ref()),
             is_ordered,
             held: Arc::new(Held {
                 id: stored.id,
                 receipt,
-                parcel,
+                unwrapped,
                 reading,
                 shard: None,
                 sent_at: stored.sent_at,

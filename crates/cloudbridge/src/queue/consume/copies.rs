@@ -12,7 +12,7 @@ use super::core::{CopyFailure, Event, Requeue};
 use crate::handler::Context;
 use crate::send::Draft;
 use crate::support::lock;
-use crate::wire::{self, Parcel};
+use crate::wire::{self, Unwrapped};
 use crate::{Error, ErrorKind, Result};
 
 /// A topic can gain a subscription at any time, so its answer is trusted only briefly.
@@ -53,10 +53,10 @@ impl Calls {
         let draft = |Requeue { held, attempts, after, .. }: &Requeue| {
             let note =
                 wire::write_attempts(*attempts, &held.id, held.sent_at, self.queue.destination());
-            Draft::Copy(Parcel {
+            Draft::Copy(Unwrapped {
                 attempts: Some(note),
                 not_before: (!after.is_zero()).then(|| clock::now() + *after),
-                ..held.parcel.clone()
+                ..held.unwrapped.clone()
             })
         };
         let results = self.queue.send_drafts(&Vec::from_iter(copies.iter().map(draft))).await;

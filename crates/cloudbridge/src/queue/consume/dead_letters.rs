@@ -70,10 +70,10 @@ impl Calls {
                 }
             }
             Destination::Publisher(publisher) => {
-                if letter.held.parcel.stored_bytes.is_some() {
-                    let Held { id, parcel, .. } = &*letter.held;
+                if letter.held.unwrapped.stored_bytes.is_some() {
+                    let Held { id, unwrapped, .. } = &*letter.held;
                     letter.claimed =
-                        Some(context.services.claim_check.claim_or_url(id, parcel).await);
+                        Some(context.services.claim_check.claim_or_url(id, unwrapped).await);
                 }
                 &**publisher
             }
@@ -94,8 +94,8 @@ impl Calls {
 /// `None` if no form of the letter fits.
 fn move_to(queue: &QueueClient, open: &Open, letter: &DeadLetter) -> Option<Action> {
     letter.forms(|it| queue.prepare_copy(open, it.clone()).is_ok()).find_map(
-        |(parcel, has_cause)| {
-            let message = queue.prepare_copy(open, parcel).ok()?.message;
+        |(unwrapped, has_cause)| {
+            let message = queue.prepare_copy(open, unwrapped).ok()?.message;
             letter.warn_unless(has_cause);
             Some(Action::Move {
                 to: Box::new(queue.endpoint.spec.clone()),

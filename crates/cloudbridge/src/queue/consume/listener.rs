@@ -12,7 +12,7 @@ use super::adapters::{AckAdapter, AckProcessor, BatchedAcks, SinkAdapter};
 use super::calls::Calls;
 use super::core::{Core, Event, PARALLEL_CALLS};
 use super::dead_letters::Destination;
-use super::plan::{Plan, Wishes};
+use super::plan::{Plan, PlanInputs};
 use super::pump::Pump;
 use super::workers::Workers;
 use crate::handler::running::Running;
@@ -24,7 +24,7 @@ use crate::support::{Lifecycle, lock};
 use crate::{QueueClient, Result, async_trait};
 
 /// A listener for one of its queues, with all layers of settings merged.
-pub(crate) struct Blueprint {
+pub(crate) struct ListenerSpec {
     pub(crate) context: Context,
     pub(crate) queue: QueueClient,
     pub(crate) settings: ListenerSettings,
@@ -40,8 +40,8 @@ pub(crate) struct QueueListener {
 
 impl QueueListener {
     /// Opens the queue and its dead-letter queue, and subscribes. The listener is paused.
-    pub(crate) async fn open(blueprint: Blueprint) -> Result<Arc<Self>> {
-        let Blueprint { context, queue, settings, dead_letter, parts, handler } = blueprint;
+    pub(crate) async fn open(spec: ListenerSpec) -> Result<Arc<Self>> {
+        let ListenerSpec { context, queue, settings, dead_letter, parts, handler } = spec;
         let endpoint = &queue.endpoint;
         if context.has_envelopes {
             endpoint.expect_envelopes();
@@ -49,7 +49,7 @@ impl QueueListener {
         let open = endpoint.open().await.map_err(endpoint.failed_to("open"))?;
 
         let mut retries = Retries::new(&settings, parts.retry_policy.clone());
-        let wishes = Wishes {
+        let inputs = PlanInputs {
             settings: &settings,
             parts: &parts,
             needs: &handler.needs,
@@ -57,7 +57,7 @@ impl QueueListener {
             max_attempts: retries.max_attempts,
         };
         let mut plan =
-            Plan::new(&wishes, open.capabilities()).map_err(endpoint.failed_to("listen to"))?;
+            Plan::new(&inputs, open.capabilities()).map_err(endpoint.failed_to("listen to"))?;
         let dead_letters = match &parts.publisher {
             _ if plan.acks.mode == AckMode::Always => Destination::None(Exhaustion::Acknowledge),
             Some(publisher) => Destination::Publisher(publisher.clone()),

@@ -6,7 +6,7 @@ use cloudbridge_core::{Capabilities, Limits};
 use humantime::format_duration;
 
 use super::core::LINGER;
-use crate::config::Written;
+use crate::config::DurationSetting;
 use crate::handler::{
     AckMode, AckOrdering, BackPressureMode, Exhaustion, FifoBatchGrouping, ListenerSettings, Needs,
     OnExhausted,
@@ -82,7 +82,7 @@ pub(crate) struct RetryPlan {
 }
 
 /// All that a plan is made from. `settings` includes the defaults.
-pub(crate) struct Wishes<'a> {
+pub(crate) struct PlanInputs<'a> {
     pub(crate) settings: &'a ListenerSettings,
     pub(crate) parts: &'a Parts,
     pub(crate) needs: &'a Needs,
@@ -91,8 +91,8 @@ pub(crate) struct Wishes<'a> {
 }
 
 impl Plan {
-    pub(crate) fn new(wishes: &Wishes<'_>, capabilities: &Capabilities) -> Result<Self> {
-        let (settings, limits) = (wishes.settings, &capabilities.limits);
+    pub(crate) fn new(inputs: &PlanInputs<'_>, capabilities: &Capabilities) -> Result<Self> {
+        let (settings, limits) = (inputs.settings, &capabilities.limits);
         let ordered = capabilities.ordering.is_supported();
         let visibility = settings.message_visibility.map(|written| written.0);
         let handler_timeout = settings.handler_timeout.map(|written| written.0);
@@ -116,7 +116,7 @@ impl Plan {
                 format_duration(max_hold)
             ));
         }
-        let intake = IntakePlan::new(wishes, limits, &mut warnings)?;
+        let intake = IntakePlan::new(inputs, limits, &mut warnings)?;
         if !capabilities.interruptible_receive
             && intake.poll_wait > time(settings.listener_shutdown_timeout)
         {
@@ -128,11 +128,11 @@ impl Plan {
         }
         let mut plan = Self {
             intake,
-            acks: AckPlan::new(wishes, limits, ordered)?,
-            retries: RetryPlan::new(wishes, capabilities, &mut warnings)?,
+            acks: AckPlan::new(inputs, limits, ordered)?,
+            retries: RetryPlan::new(inputs, capabilities, &mut warnings)?,
             capabilities: capabilities.clone(),
             ordered,
-            has_sink: wishes.parts.sink.is_some(),
+            has_sink: inputs.parts.sink.is_some(),
             batch_grouping: settings.fifo_batch_grouping_strategy.unwrap_or_default(),
             visibility,
             handler_timeout,
@@ -185,8 +185,8 @@ impl Plan {
 }
 
 impl IntakePlan {
-    fn new(wishes: &Wishes<'_>, limits: &Limits, warnings: &mut Vec<String>) -> Result<Self> {
-        let Wishes { settings, messaging, needs, .. } = wishes;
+    fn new(inputs: &PlanInputs<'_>, limits: &Limits, warnings: &mut Vec<String>) -> Result<Self> {
+        let PlanInputs { settings, messaging, needs, .. } = inputs;
         let (fixed_limit, per_poll) =
             (settings.max_concurrent_messages, settings.max_messages_per_poll);
         let mut concurrency = settings.concurrency.or(fixed_limit).unwrap_or(1);
@@ -256,11 +256,11 @@ impl IntakePlan {
 }
 
 impl AckPlan {
-    fn new(wishes: &Wishes<'_>, limits: &Limits, ordered: bool) -> Result<Self> {
-        let settings = wishes.settings;
+    fn new(inputs: &PlanInputs<'_>, limits: &Limits, ordered: bool) -> Result<Self> {
+        let settings = inputs.settings;
         let interval = settings.acknowledgement_interval.map(|written| written.0);
         let (interval, threshold) = match (interval, settings.acknowledgement_threshold) {
-            (None, None) if ordered && wishes.parts.ack_processor.is_none() => (Duration::ZERO, 0),
+            (None, None) if ordered && inputs.parts.ack_processor.is_none() => (Duration::ZERO, 0),
             (None, None) => (LINGER, limits.max_settle_batch),
             (Some(Duration::ZERO), None) | (None, Some(0)) if ordered => (Duration::ZERO, 0),
             (interval, threshold) => {
@@ -290,7 +290,7 @@ impl AckPlan {
             threshold,
             ordering,
             immediate,
-            has_processor: wishes.parts.ack_processor.is_some()
+            has_processor: inputs.parts.ack_processor.is_some()
                 || ordering != AckOrdering::Parallel
                 || !immediate && (interval, threshold) != (LINGER, limits.max_settle_batch),
         })
@@ -299,11 +299,11 @@ impl AckPlan {
 
 impl RetryPlan {
     fn new(
-        wishes: &Wishes<'_>,
+        inputs: &PlanInputs<'_>,
         capabilities: &Capabilities,
         warnings: &mut Vec<String>,
     ) -> Result<Self> {
-        let (settings, max_attempts) = (wishes.settings, wishes.max_attempts);
+        let (settings, max_attempts) = (inputs.settings, inputs.max_attempts);
         let (ordered, limits) = (capabilities.ordering.is_supported(), &capabilities.limits);
         let has_counts = capabilities.counts_deliveries || capabilities.counts_in_envelopes;
         let holds = settings.on_exhausted == Some(OnExhausted::Hold);
@@ -376,7 +376,7 @@ impl RetryPlan {
     }
 }
 
-pub(crate) fn time(setting: Option<Written>) -> Duration {
+pub(crate) fn time(setting: Option<DurationSetting>) -> Duration {
     setting.map_or(Duration::ZERO, |written| written.0)
 }
 

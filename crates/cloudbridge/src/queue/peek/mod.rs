@@ -118,13 +118,13 @@ async fn unwrap(look: Arc<Look>, mut stored: Stored) -> Result<Stored> {
     stored.attempts =
         wire::read_attempts(&mut stored, look.queue.destination()).or(stored.attempts);
     let (QueueClient { registry, endpoint }, id) = (&look.queue, &stored.id);
-    let parcel = wire::unwrap(stored.message);
-    if let Some(error) = &parcel.unreadable {
+    let unwrapped = wire::unwrap(stored.message);
+    if let Some(error) = &unwrapped.unreadable {
         tracing::warn!("message {id:?} of {endpoint} is shown as it is stored: {error:#}");
     }
     stored.message = match look.gaps {
-        Gaps::Warn => registry.claim_check.claim_or_url(id, &parcel).await,
-        Gaps::Fail => (registry.claim_check.claim(&parcel).await)
+        Gaps::Warn => registry.claim_check.claim_or_url(id, &unwrapped).await,
+        Gaps::Fail => (registry.claim_check.claim(&unwrapped).await)
             .map_err(|error| error.context(format_args!("message {id:?}")))?,
     };
     Ok(stored)

@@ -7,7 +7,7 @@ use uuid::Uuid;
 use super::Chosen;
 use crate::queue::QueueClient;
 use crate::send::Draft;
-use crate::wire::Parcel;
+use crate::wire::Unwrapped;
 use crate::{BoxError, Error, ErrorKind, Message, Result};
 
 pub(super) type Archive =
@@ -59,7 +59,8 @@ impl Destination {
         match self {
             Self::Nowhere => vec![Ok(()); batch.len()],
             Self::Queue(to) => {
-                let copies = Vec::from_iter(batch.into_iter().map(|one| Draft::Copy(one.parcel)));
+                let copies =
+                    Vec::from_iter(batch.into_iter().map(|one| Draft::Copy(one.unwrapped)));
                 to.send_drafts(&copies).await.into_iter().map(|sent| sent.map(drop)).collect()
             }
             Self::Archive(write) => archive(from, write, batch).await,
@@ -70,8 +71,8 @@ impl Destination {
 /// A pointer to a body in object storage is no copy of it, so the body is fetched.
 async fn archive(from: &QueueClient, write: &Archive, batch: Vec<Chosen>) -> Vec<Result<()>> {
     let (mut whole, mut results) = (Vec::new(), Vec::new());
-    for Chosen { mut stored, parcel } in batch {
-        match from.registry.claim_check.claim(&parcel).await {
+    for Chosen { mut stored, unwrapped } in batch {
+        match from.registry.claim_check.claim(&unwrapped).await {
             Ok(message) => {
                 stored.message = message;
                 whole.push(stored);
@@ -94,7 +95,7 @@ impl QueueClient {
     pub async fn check_copy(&self, message: Message) -> Result<()> {
         let checked = async {
             self.endpoint.open_to_keep().await?;
-            let (open, copy) = (self.endpoint.open().await?, Draft::Copy(Parcel::new(message)));
+            let (open, copy) = (self.endpoint.open().await?, Draft::Copy(Unwrapped::new(message)));
             match copy.clone().prepare(open.capabilities(), &*self.registry.format, None) {
                 Err(error) if error.kind() == ErrorKind::TooLarge => {
                     let payloads = self.registry.claim_check.prefix.as_ref().ok_or(error)?;

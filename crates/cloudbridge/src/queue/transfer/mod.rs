@@ -17,8 +17,8 @@ use tracing::Instrument;
 use self::destination::Destination;
 use super::QueueClient;
 use super::peek::Gaps;
-use super::redrive::{Redrive, Stays};
-use crate::wire::{self, Parcel};
+use super::redrive::{Redrive, SkipReason};
+use crate::wire::{self, Unwrapped};
 use crate::{BoxError, CancellationToken, Result, headers, support};
 
 type Filter = dyn Fn(&Stored) -> bool + Send + Sync;
@@ -63,7 +63,7 @@ pub struct Transferred {
 struct Tally {
     moved: u64,
     /// Why a redrive leaves one of the dead letters.
-    refusal: Option<Stays>,
+    refusal: Option<SkipReason>,
     incomplete: Option<String>,
     may_be_more: bool,
 }
@@ -78,7 +78,7 @@ impl Tally {
 struct Chosen {
     /// What the broker knows of it, without the message.
     stored: Stored,
-    parcel: Parcel,
+    unwrapped: Unwrapped,
 }
 
 impl QueueClient {
@@ -209,24 +209,24 @@ impl Transfer {
         // A filter and an archive see a retry's copy as a peek shows it.
         stored.attempts =
             wire::read_attempts(&mut stored, self.from.destination()).or(stored.attempts);
-        let mut parcel = Parcel { only_for: None, ..wire::unwrap(stored.message) };
-        stored.message = parcel.message;
+        let mut unwrapped = Unwrapped { only_for: None, ..wire::unwrap(stored.message) };
+        stored.message = unwrapped.message;
         if self.filter.as_ref().is_some_and(|accepts| !accepts(&stored)) {
             return None;
         }
-        parcel.message = take(&mut stored.message);
+        unwrapped.message = take(&mut stored.message);
         if let Some(redrive) = &self.redrive
-            && let Err(why) = redrive.restore(&mut parcel, stored.source.as_deref())
+            && let Err(why) = redrive.restore(&mut unwrapped, stored.source.as_deref())
         {
-            if !matches!(tally.refusal, Some(Stays::WithoutEnvelope)) {
+            if !matches!(tally.refusal, Some(SkipReason::WithoutEnvelope)) {
                 tally.refusal = Some(why);
             }
             return None;
         }
         if self.bypasses {
-            parcel.message = parcel.message.with_header(headers::BQ_REPLAY_BYPASS, "1");
+            unwrapped.message = unwrapped.message.with_header(headers::BQ_REPLAY_BYPASS, "1");
         }
-        Some(Chosen { stored, parcel })
+        Some(Chosen { stored, unwrapped })
     }
 
     fn report(&self, tally: Tally) -> Transferred {
@@ -234,7 +234,7 @@ impl Transfer {
             (&self.from.endpoint, tally);
         let warn = |text: &String| tracing::warn!("{text}");
         // The dead letters of other queues were never this redrive's to take.
-        let refuses_its_own = matches!(refusal, Some(Stays::WithoutEnvelope));
+        let refuses_its_own = matches!(refusal, Some(SkipReason::WithoutEnvelope));
         let refusal =
             refusal.map(|why| format!("{from} keeps the dead letters {why}, or move them"));
         let refusal = refusal.inspect(warn);

@@ -87,7 +87,7 @@ impl Run<'_> {
                 && bytes < BATCH_BYTES
                 && let Some((key, one)) = chosen.pop_front()
             {
-                bytes += if fetches { one.parcel.size() } else { 0 };
+                bytes += if fetches { one.unwrapped.size() } else { 0 };
                 batch.push((key, one));
             }
             self.carry_batch(batch).await?;
@@ -101,8 +101,8 @@ impl Run<'_> {
             let time = Duration::from_secs(batch.len() as u64) / rate.get();
             self.next_batch_at = Instant::now() + time;
         }
-        for (_, Chosen { stored, parcel }) in &batch {
-            if let Some(error) = &parcel.unreadable {
+        for (_, Chosen { stored, unwrapped }) in &batch {
+            if let Some(error) = &unwrapped.unreadable {
                 let (id, from) = (&stored.id, &from.endpoint);
                 tracing::warn!("message {id:?} of {from} is taken as it is stored: {error:#}");
             }

@@ -32,11 +32,11 @@ pub use self::reader::ObjectReader;
 pub(crate) use self::url::FILE;
 pub use self::url::ObjectUrl;
 pub use self::writer::{ObjectWriter, Written};
-use crate::link::{Guarded, Link};
+use crate::link::{Link, Supervised};
 use crate::support::paging;
 use crate::{Bytes, Error, ErrorKind, Result};
 
-type Store = Guarded<dyn cloudbridge_core::object::ObjectDriver>;
+type Store = Supervised<dyn cloudbridge_core::object::ObjectDriver>;
 
 const MAX_KEY_BYTES: usize = 1024;
 const LONGEST_PRESIGNING: Duration = Duration::from_secs(7 * 24 * 60 * 60);

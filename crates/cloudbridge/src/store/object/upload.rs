@@ -6,7 +6,7 @@ use futures_util::stream::FuturesOrdered;
 use tokio::sync::mpsc;
 
 use super::{Object, Store};
-use crate::link::Guarded;
+use crate::link::Supervised;
 use crate::{CancellationToken, Result, support};
 
 /// Further parts wait while this much is on its way.
@@ -34,7 +34,7 @@ pub(super) async fn run(
 
 async fn send(
     store: &Store,
-    upload: &Guarded<dyn Upload>,
+    upload: &Supervised<dyn Upload>,
     options: &WriteOptions,
     parts: &mut mpsc::Receiver<Part>,
     abandoned: &CancellationToken,

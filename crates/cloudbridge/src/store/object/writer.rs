@@ -30,7 +30,7 @@ pub struct ObjectWriter {
     buffer: Vec<u8>,
     sent_parts: u32,
     sent_bytes: u64,
-    upload: Option<Running>,
+    upload: Option<UploadTask>,
     failure: Option<Error>,
 }
 
@@ -48,7 +48,7 @@ pub struct Written {
 
 /// The task aborts the upload if the channel closes before the last part, or if `wanted` is dropped
 /// before the commit begins.
-struct Running {
+struct UploadTask {
     parts: PollSender<Part>,
     wanted: DropGuard,
     task: JoinHandle<Result<Option<Commit>>>,
@@ -101,7 +101,7 @@ impl ObjectWriter {
     }
 
     async fn end(&mut self) -> Result<Option<Commit>> {
-        let Some(Running { parts, task, wanted: _wanted }) = self.upload.take() else {
+        let Some(UploadTask { parts, task, wanted: _wanted }) = self.upload.take() else {
             return Ok(None);
         };
         drop(parts);
@@ -119,13 +119,13 @@ impl ObjectWriter {
             self.failure = Some(Error::new(ErrorKind::TooLarge, problem));
         }
         if self.failure.is_none() {
-            let Running { parts, task, .. } = self.upload.get_or_insert_with(|| {
+            let UploadTask { parts, task, .. } = self.upload.get_or_insert_with(|| {
                 let (parts, receiver) = mpsc::channel(1);
                 let (object, store) = (self.object.clone(), self.store.clone());
                 let abandoned = CancellationToken::new();
                 let wanted = abandoned.clone().drop_guard();
                 let run = upload::run(object, store, self.options.clone(), receiver, abandoned);
-                Running { parts: PollSender::new(parts), task: tokio::spawn(run), wanted }
+                UploadTask { parts: PollSender::new(parts), task: tokio::spawn(run), wanted }
             });
             if ready!(parts.poll_reserve(context)).is_err() {
                 let ended = support::joined(ready!(task.poll_unpin(context)));

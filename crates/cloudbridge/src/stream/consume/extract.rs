@@ -39,7 +39,7 @@ impl FromDelivery for RecordId {
     }
 }
 
-/// Stores a shard's checkpoint at one record, or after a [`Batch`](crate::handler::Batch) at its
+/// Stores a shard's checkpoint at one record, or after a [`Batch`](crate::listener::Batch) at its
 /// last. It may outlive its handler.
 ///
 /// In [manual mode](crate::stream::CheckpointMode::Manual), a closed shard is finished once its

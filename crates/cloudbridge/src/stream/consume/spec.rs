@@ -8,15 +8,17 @@ use cloudbridge_core::stream::StreamLimits;
 use super::StreamOptions;
 use super::assignment::ShardFilter;
 use crate::Result;
-use crate::config::{Config, Written};
-use crate::handler::{Context, DeadLetterPublisher, Erased, ListenerSettings, OnExhausted, States};
-use crate::handler::{Scope, Services};
+use crate::config::{Config, DurationSetting};
+use crate::handler::{
+    Context, DeadLetterPublisher, Erased, ListenerSettings, OnExhausted, Scope, Services, States,
+};
 use crate::queue::QueueRegistry;
 use crate::queue::consume::plan::{DEFAULT_MAX_DELIVERIES, refuse, time};
 use crate::queue::options::{ListenerOptions, Parts};
 use crate::store::lock::{DEFAULT_LEASE, DEFAULT_REFRESH};
-use crate::stream::StreamClient;
-use crate::stream::{CheckpointMode, ConsumerGroup, GroupSettings, StartPosition, check_name};
+use crate::stream::{
+    CheckpointMode, ConsumerGroup, GroupSettings, StartPosition, StreamClient, check_name,
+};
 
 /// As it was registered.
 pub(crate) struct StreamListener {
@@ -161,7 +163,7 @@ impl ConsumerSpec {
     pub(super) fn config(&self, limits: &StreamLimits) -> ConsumerConfig {
         let sharing = self.sharing.clone();
         let or_seconds =
-            |time: Option<Written>, usual| time.map_or(Duration::from_secs(usual), |t| t.0);
+            |time: Option<DurationSetting>, usual| time.map_or(Duration::from_secs(usual), |t| t.0);
         let (lease, refresh) = self.lease_and_refresh();
         ConsumerConfig {
             scope: match (sharing.shard_id, sharing.instance_count) {

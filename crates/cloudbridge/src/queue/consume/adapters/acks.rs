@@ -59,7 +59,7 @@ impl PendingAck {
 
     /// The message as it was received.
     pub fn message(&self) -> &Message {
-        &self.held.parcel.message
+        &self.held.unwrapped.message
     }
 
     /// Sends these at once. The future completes when the broker has answered for all of them, and

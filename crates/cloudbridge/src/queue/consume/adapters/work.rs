@@ -51,7 +51,7 @@ impl Work {
 
     /// The message.
     pub fn message(&self) -> &Message {
-        &self.held.parcel.message
+        &self.held.unwrapped.message
     }
 
     /// Handles the message, and returns what [`Started::finished`] does.

@@ -17,7 +17,7 @@ impl Core {
             let key = self.entries.next_key();
             let (is_for_others, not_before) = (arrival.is_for_others, arrival.not_before);
             // It goes by the message and not the plan, as the queue may have been created anew.
-            let group = arrival.held.parcel.message.group();
+            let group = arrival.held.unwrapped.message.group();
             let group = group.filter(|_| arrival.is_ordered && !is_for_others);
             let place = group.map(|group| self.lanes.join(group, key));
             let mut entry = self.new_entry(key, poll, place, arrival);
@@ -82,7 +82,7 @@ impl Core {
         let is_suspect = attempts.solo_runs > 0 || unexplained >= plan.retries.shared_deliveries;
         Entry {
             key,
-            size: arrival.held.parcel.size(),
+            size: arrival.held.unwrapped.size(),
             held: arrival.held,
             state: State::Behind,
             received_at: self.now,

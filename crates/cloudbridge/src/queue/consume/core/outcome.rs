@@ -36,7 +36,7 @@ impl Core {
             }
             Step::Retry(after) => self.wait(key, now + after, AfterWait::Run),
             Step::Hold(after) => {
-                let group = entry.held.parcel.message.group().unwrap_or_default().to_owned();
+                let group = entry.held.unwrapped.message.group().unwrap_or_default().to_owned();
                 self.set_stuck(key, Some(Stuck::HoldsGroup(group)));
                 self.wait(key, now + after, AfterWait::Run);
             }

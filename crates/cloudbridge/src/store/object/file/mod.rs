@@ -16,7 +16,7 @@ use cloudbridge_core::object::{
 };
 use cloudbridge_core::{Cursor, Page, async_trait};
 
-use self::write::Draft;
+use self::write::PartialFile;
 use crate::{Bytes, Error, ErrorKind, Result, support};
 
 /// Its value is [`Metadata`] as JSON.
@@ -63,7 +63,7 @@ impl ObjectDriver for Files {
 
     async fn begin(&self, at: &Location, options: &WriteOptions) -> Result<Arc<dyn Upload>> {
         let (path, options) = (changeable_path_of(at)?, options.clone());
-        Ok(Arc::new(support::on_disk(move || Draft::create(path, options)).await?))
+        Ok(Arc::new(support::on_disk(move || PartialFile::create(path, options)).await?))
     }
 
     async fn list(

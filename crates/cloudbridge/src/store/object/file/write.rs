@@ -21,13 +21,13 @@ const MAX_LINKS: usize = 40;
 const LOCK_PATIENCE: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
-pub(super) struct Draft {
+pub(super) struct PartialFile {
     path: PathBuf,
     precondition: Precondition,
     file: Arc<Mutex<Option<NamedTempFile>>>,
 }
 
-impl Draft {
+impl PartialFile {
     pub(super) fn create(path: PathBuf, options: WriteOptions) -> io::Result<Self> {
         let path = follow_links(path)?;
         fs::create_dir_all(folder_of(&path))?;
@@ -79,7 +79,7 @@ impl Draft {
 }
 
 #[async_trait]
-impl Upload for Draft {
+impl Upload for PartialFile {
     async fn part(&self, part: Part) -> Result<String> {
         let file = self.file.clone();
         let append = move || write(lock(&file).as_mut().ok_or_else(is_over)?, &part);

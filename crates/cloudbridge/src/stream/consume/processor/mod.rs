@@ -24,7 +24,7 @@ use crate::handler::{Held, Totals};
 use crate::store::lock::HeldLock;
 use crate::stream::{CheckpointMode, Position, RecordId, Sequence, Suspect};
 use crate::telemetry::Count;
-use crate::wire::Parcel;
+use crate::wire::Unwrapped;
 use crate::{CancellationToken, Error, ErrorKind, Message, Result, support};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
@@ -163,7 +163,7 @@ impl<'a> ShardProcessor<'a> {
             receipt: Receipt::new(RecordReceipt { id, checkpoints: self.checkpoints.clone() }),
             reading: self.consumer.context.read(&message),
             shard: Some(self.checkpoints.shard.clone()),
-            parcel: Parcel::new(message),
+            unwrapped: Unwrapped::new(message),
             sent_at: Some(arrived_at),
             lease: Default::default(),
         };

@@ -34,7 +34,7 @@ impl ShardProcessor<'_> {
         }
         // The permit comes before the slots, as on a queue, so that no two suspects deadlock.
         self.slot = None;
-        let solo_run = consumer.context.cloud.solo_runs().acquire_owned();
+        let solo_run = consumer.context.services.solo_runs.clone().acquire_owned();
         let solo_run = self.leave.run_until_cancelled(solo_run).await?.ok()?;
         self.take_slots(consumer.config.concurrency).await?;
         self.warn_of(&mark.position);

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::super::{Arrival, Request};
 use crate::handler::{Held, LeaseView};
-use crate::wire::Parcel;
+use crate::wire::Unwrapped;
 use crate::{Message, Result};
 
 pub(super) const LEASE: Duration = Duration::from_secs(6);
@@ -105,7 +105,7 @@ impl Broker {
             let held = Held {
                 id,
                 receipt,
-                parcel: Parcel::new(message),
+                unwrapped: Unwrapped::new(message),
                 reading: None,
                 shard: None,
                 sent_at: None,

@@ -9,7 +9,7 @@ use self::broker::Kind;
 use self::world::{Story, World};
 use crate::handler::{Exhaustion, FifoBatchGrouping, ListenerSettings, Needs, Retries};
 use crate::queue::Messaging;
-use crate::queue::consume::plan::{Plan, Wishes};
+use crate::queue::consume::plan::{Plan, PlanInputs};
 use crate::support::Status;
 
 const SEEDS: u64 = 300;
@@ -70,14 +70,14 @@ impl Setup {
     }
 
     fn plan(self) -> Plan {
-        let wishes = Wishes {
+        let inputs = PlanInputs {
             settings: &self.settings(),
             parts: &Default::default(),
             needs: &Needs { batches: self.batch.is_some(), ..Needs::default() },
             messaging: &Messaging::default(),
             max_attempts: Self::MAX_ATTEMPTS,
         };
-        let mut plan = Plan::new(&wishes, &self.kind.capabilities(self.ordered)).unwrap();
+        let mut plan = Plan::new(&inputs, &self.kind.capabilities(self.ordered)).unwrap();
         plan.follow(Exhaustion::DeadLetter);
         plan
     }

@@ -5,20 +5,20 @@ use futures_util::TryFutureExt;
 
 use super::{Open, QueueRegistry};
 use crate::Result;
-use crate::link::Guarded;
+use crate::link::Supervised;
 use crate::send::Draft;
-use crate::send::sender::{Outlet, Rules};
+use crate::send::sender::{BatchLimits, Producer};
 use crate::telemetry::TraceHeaders;
 
-pub(super) struct QueueOutlet(pub(super) Guarded<dyn Queue>);
+pub(super) struct QueueProducer(pub(super) Supervised<dyn Queue>);
 
-impl Outlet for QueueOutlet {
+impl Producer for QueueProducer {
     type Item = Outgoing;
     type Id = String;
 
-    fn rules(&self) -> Rules {
+    fn limits(&self) -> BatchLimits {
         let limits = &self.0.capabilities().limits;
-        Rules {
+        BatchLimits {
             max_batch: limits.max_send_batch,
             max_bytes: limits.max_send_bytes,
             parallel: limits.parallel_sends,
@@ -33,7 +33,7 @@ impl Outlet for QueueOutlet {
         item.message.group()
     }
 
-    async fn carry(&self, batch: Vec<Outgoing>) -> Vec<Result<String>> {
+    async fn send(&self, batch: Vec<Outgoing>) -> Vec<Result<String>> {
         self.0.send_batch(batch).await
     }
 }
