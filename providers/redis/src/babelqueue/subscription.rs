@@ -3,7 +3,9 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use cloudbridge_core::queue::{Action, Purpose, Receipt, Receive, Received, Settlement, Subscription};
+use cloudbridge_core::queue::{
+    Action, Purpose, Receipt, Receive, Received, Settlement, Subscription,
+};
 use cloudbridge_core::store::{self, MAX_BYTES};
 use cloudbridge_core::{Bytes, Error, ErrorKind, Result, async_trait};
 use tokio::time::Instant;
