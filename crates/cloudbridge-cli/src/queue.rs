@@ -132,13 +132,8 @@ pub(crate) async fn configured_and(cloud: &Cloud, listed: &[String]) -> Vec<Queu
     let known = all.iter().flat_map(|queue| [queue.name(), queue.destination()]);
     let mut known: HashSet<_> = known.map(str::to_owned).collect();
     for queue in &all {
-        // SQS lists an ordered queue with this ending. A failure shows when the queue is counted.
-        let fifo = format!("{}.fifo", queue.destination());
-        let is_listed = |name: &str| listed.iter().any(|it| it == name);
-        let only_as_fifo = is_listed(&fifo) && !is_listed(queue.destination());
-        if only_as_fifo && queue.exists().await.is_ok_and(|exists| exists) {
-            known.insert(fifo);
-        }
+        // A failure shows when the queue is counted.
+        known.extend(queue.listed_name().await.ok());
     }
     all.extend(listed.iter().filter(|name| !known.contains(*name)).map(|name| cloud.queue(name)));
     all

@@ -123,6 +123,11 @@ impl QueueDriver for SqsQueues {
         Ok(Arc::new(queue))
     }
 
+    fn listed_name(&self, spec: &QueueSpec) -> String {
+        let ending = if spec.ordered && !spec.destination.ends_with(FIFO) { FIFO } else { "" };
+        format!("{}{ending}", spec.destination)
+    }
+
     fn dead_letter_name(&self, spec: &QueueSpec, suffix: &str) -> Result<String> {
         Ok(Address::of(spec, &self.prefix)?.dead_letter_name(suffix))
     }

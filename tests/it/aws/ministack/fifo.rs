@@ -31,6 +31,8 @@ async fn ordered_picks_a_fifo_queue_and_refuses_a_standard_one() {
     cloud.queue("new").create().await.unwrap();
     create(&cloud, "old", &[]).await;
     assert_eq!(cloud.queue_names().await.unwrap(), ["new-dlq.fifo", "new.fifo", "old"]);
+    assert_eq!(cloud.queue("new").listed_name().await.unwrap(), "new.fifo");
+    assert_eq!(cloud.queue("other").listed_name().await.unwrap(), "other");
 
     let error = cloud.queue("old").send("x").await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unsupported);
