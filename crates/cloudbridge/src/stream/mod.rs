@@ -165,7 +165,8 @@ impl StreamClient {
         ConsumerGroup::new(self.clone(), name.into())
     }
 
-    /// The groups that have read this stream and are kept in [`Cloud::kv`], sorted.
+    /// The groups that have read this stream and are kept in [`Cloud::kv`](crate::Cloud::kv),
+    /// sorted.
     pub async fn group_names(&self) -> Result<Vec<String>> {
         let prefix = format!("{}{}", KvClient::OUR_KEYS, group::GROUP_KEYS);
         let (kv, suffix) = (&self.kv, format!(":{}", self.endpoint.resource.identity));
