@@ -131,6 +131,10 @@ impl Core {
                 self.give_back(key, self.now, false);
             }
             Err(error) => {
+                // Such a failure needs no count, and BabelQueue wants the message left as it is.
+                if failure.skips_retries() && entry.storage == Storage::EnginesCopy {
+                    entry.storage = Storage::Nowhere;
+                }
                 entry.flags.failed_letters = entry.flags.failed_letters.saturating_add(1);
                 let until = self.now + DeadLetter::backoff(entry.flags.failed_letters);
                 let then = AfterWait::DeadLetter(failure.clone());
