@@ -176,6 +176,7 @@ fn a_client_outlives_the_runtime_on_which_it_was_first_used() {
 #[tokio::test]
 async fn a_queue_is_declared_ordered_by_its_name_or_its_configuration() {
     let cloud = builder().set("cloud.queues.configured.ordered", true).build().await.unwrap();
-    let declared = ["plain", "named.fifo", "configured"].map(|it| cloud.queue(it).is_declared_ordered());
+    let declared =
+        ["plain", "named.fifo", "configured"].map(|it| cloud.queue(it).is_declared_ordered());
     assert_eq!(declared, [false, true, true]);
 }

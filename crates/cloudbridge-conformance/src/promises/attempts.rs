@@ -138,7 +138,10 @@ async fn has_all_attempts_through_deploys(rig: &Rig, queue: &QueueClient) -> Res
 async fn p03_a_retry_outlives_its_listener(rig: &Rig) -> Result<()> {
     let (queue, seen) = (rig.queue().await?, Log::new());
     needs(remembers(rig, &queue).await?, "a restart forgets its attempts")?;
-    let sent = Message::from("late").with_header("mine", "1");
+    let mut sent = Message::from("late");
+    if queue.capabilities().await?.limits.max_headers > 0 {
+        sent = sent.with_header("mine", "1");
+    }
     let id = queue.send(sent.clone()).await?;
     for runs in 1..=2 {
         let log = seen.clone();

@@ -184,11 +184,15 @@ async fn a_wait_that_would_pass_the_twelve_hours_is_cut_to_what_is_left() {
     let cloud = builder.build().await.unwrap();
     let change = "ChangeMessageVisibilityBatch";
     proxy.spoil_next(change, &[Fault::FailEntry("InvalidParameterValue")]);
-    send(&cloud, "q", ["x"]).await;
-    let running = listen(&cloud, "q", quick().backoff(secs(43_200)), async || Err("no")).await;
-    while proxy.bodies_of(change).len() < 2 {
-        soon(proxy.calls.reaches(proxy.calls.len() + 1)).await;
-    }
+    // On a FIFO queue, all of a delay passes as changes of visibility.
+    cloud.queue("q.fifo").send_with("x", SendOptions::new().delay(secs(50_000))).await.unwrap();
+    let running = listen(&cloud, "q.fifo", quick(), async || {}).await;
+    soon(async {
+        while proxy.bodies_of(change).len() < 2 {
+            proxy.calls.reaches(proxy.calls.len() + 1).await;
+        }
+    })
+    .await;
     running.shutdown().await.unwrap();
     let asked = |at: usize| proxy.bodies_of(change)[at]["Entries"][0]["VisibilityTimeout"].as_u64();
     assert!(asked(0) == Some(43_200) && (Some(42_000)..asked(0)).contains(&asked(1)));

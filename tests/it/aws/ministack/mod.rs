@@ -29,7 +29,11 @@ pub(crate) async fn proxied() -> (CloudBuilder, Arc<Proxy>) {
 }
 
 /// Creates a queue as another tool would, and returns its URL and ARN.
-async fn create(cloud: &Cloud, name: &str, attributes: &[(&str, &str)]) -> (String, String) {
+pub(crate) async fn create(
+    cloud: &Cloud,
+    name: &str,
+    attributes: &[(&str, &str)],
+) -> (String, String) {
     let sqs = cloud.connection::<AwsConnection>(None).unwrap().sqs().await;
     let attributes = attributes.iter().map(|(name, value)| ((*name).into(), (*value).to_owned()));
     let request = sqs.create_queue().queue_name(setting(cloud, "queuePrefix") + name);

@@ -275,7 +275,12 @@ async fn the_guides_policy_allows_exactly_what_a_service_calls() {
     let so_far = proxy.calls.len();
 
     send(&cloud, "q", ["x"]).await;
-    finish(&listen(&cloud, "q", quick(), Log::new().failing(|_, _| true)).await).await;
+    // It outlasts half of its lease, so that is renewed.
+    let slow = async || {
+        tokio::time::sleep(secs(3)).await;
+        Err(permanent("no"))
+    };
+    finish(&listen(&cloud, "q", quick().message_visibility(secs(4)), slow).await).await;
     let kv = cloud.kv();
     kv.delete_if_version("k", kv.put("k", "v").await.unwrap()).await.unwrap();
     assert_eq!(

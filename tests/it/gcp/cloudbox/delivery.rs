@@ -12,7 +12,7 @@ use crate::support::{Log, assert_says, grouped, listen, numbers, peek, secs, sen
 use crate::testbed::{finish, quick, soon};
 
 #[tokio::test]
-async fn attempts_are_counted_by_the_broker_under_a_policy_and_otherwise_in_the_process() {
+async fn retries_take_no_delivery_with_or_without_a_policy() {
     let (builder, proxy) = proxied().await;
     let cloud = builder.build().await.unwrap();
     let admin = Admin::new(&cloud, &proxy);
@@ -31,7 +31,7 @@ async fn attempts_are_counted_by_the_broker_under_a_policy_and_otherwise_in_the_
         let limit = cloud.queue(queue).capabilities().await.unwrap().limits.delivery_limit;
         (limit, running.health()[0].totals.received)
     };
-    assert_eq!(tokio::join!(run("counted"), run("plain")), ((Some(5), 3), (None, 1)));
+    assert_eq!(tokio::join!(run("counted"), run("plain")), ((Some(5), 1), (None, 1)));
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use cloudbridge::prelude::*;
 use serde_json::{Value, json};
 
 use super::{cases, expected_by_gate, fixture, numbered, outcomes, report, section, settling};
-use crate::aws::ministack::{ministack, proxied};
+use crate::aws::ministack::{create, ministack, proxied};
 use crate::support::{listen, secs, send};
 use crate::testbed::{quick, soon};
 
@@ -34,7 +34,8 @@ async fn sqs() {
             None => json!({}),
         };
     });
-    let expected = cases(counted).iter().map(|case| case["expected_attempts"].as_i64());
+    // The suite expects a higher delivery count to win. Here a delivery is no attempt.
+    let expected = cases(counted).iter().map(|case| case["body_attempts"].as_i64());
     let expected = expected.chain(cases(gated).iter().map(expected_by_gate));
     assert_eq!(outcomes(&cloud, "q", count).await, Vec::from_iter(expected));
     report("sqs", 1 + count, 25);
@@ -68,13 +69,20 @@ async fn delay() {
     for case in releases {
         let (builder, proxy) = proxied().await;
         let cloud = builder.build().await.unwrap();
+        // A retry is a release only where it is left to a redrive policy.
+        let (_, target) = create(&cloud, "theirs", &[]).await;
+        let policy = json!({ "deadLetterTargetArn": target, "maxReceiveCount": 5 }).to_string();
+        create(&cloud, "q", &[("RedrivePolicy", &policy)]).await;
         cloud.queue("q").publish(fixture(0)).await.unwrap();
-        let fails = async |_: Envelope| Err("no");
-        let running = listen(&cloud, "q", quick().backoff(delay(case)), fails).await;
+        let (options, fails) = (quick().dead_letter("none"), async |_: Envelope| Err("no"));
+        let running = listen(&cloud, "q", options.backoff(delay(case)), fails).await;
         let changes = || proxy.bodies_of("ChangeMessageVisibilityBatch");
-        while changes().is_empty() {
-            soon(proxy.calls.reaches(proxy.calls.len() + 1)).await;
-        }
+        soon(async {
+            while changes().is_empty() {
+                proxy.calls.reaches(proxy.calls.len() + 1).await;
+            }
+        })
+        .await;
         running.shutdown().await.unwrap();
         let sent = &changes()[0]["Entries"][0]["VisibilityTimeout"];
         assert_eq!(sent, &case["expect"]["visibility_timeout"], "{}", case["name"]);

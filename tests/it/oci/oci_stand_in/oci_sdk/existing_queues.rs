@@ -132,7 +132,9 @@ async fn a_redrive_does_not_reach_other_consumer_groups_unasked() {
     assert_eq!(sdk("take", audit).await.as_array().unwrap().len(), 1);
     let redrive = cloud.queue("q").redrive_via_topic().await.unwrap();
     assert_eq!(redrive.run().await.unwrap().count, 1);
-    assert_eq!(peek(&cloud, "q").await, ["x".into()]);
+    let log = Log::new();
+    finish(&listen(&cloud, "q", quick(), log.taking(secs(0))).await).await;
+    assert_eq!(log.line(), "x");
 }
 
 #[tokio::test]
