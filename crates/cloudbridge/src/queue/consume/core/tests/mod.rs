@@ -208,3 +208,23 @@ fn a_message_that_kills_the_process_is_dead_lettered_without_its_neighbours() {
         },
     );
 }
+
+#[test]
+fn outages_that_outlast_leases_lose_nothing_and_keep_groups_in_order() {
+    // A single consumer's outage ends its connection, as a crash does.
+    let disturb = |setup: Setup, world: &mut World| match fastrand::u8(..100) {
+        0..2 if setup.kind != Kind::SingleConsumer => {
+            world.outage_ends = Some(world.now + Duration::from_millis(fastrand::u64(..15_000)));
+        }
+        2 => world.set_status(Status::Paused),
+        3..8 => world.set_status(Status::Running),
+        _ => {}
+    };
+    for_each_seed(
+        |_, _| {},
+        disturb,
+        |_, number, story| {
+            assert!(story.letters == 0 || story.fails == u32::MAX, "{number} was dead-lettered");
+        },
+    );
+}

@@ -11,7 +11,8 @@ use tokio::time::Instant;
 use super::super::*;
 use super::Setup;
 use super::broker::{Broker, Kind};
-use crate::handler::{Failure, FailureKind, Verdict};
+use crate::handler::{Failure, FailureKind, Held, Verdict};
+use crate::{Error, ErrorKind};
 
 /// How one message's handler behaves, and what has become of it.
 #[derive(Clone, Default)]
@@ -42,6 +43,8 @@ pub(super) struct World {
     pub(super) stories: Vec<Story>,
     pub(super) now: Instant,
     pub(super) is_closed: bool,
+    /// Every call fails before this. Once there has been an outage, leases may be lost.
+    pub(super) outage_ends: Option<Instant>,
     status: Status,
     tasks: Vec<(Instant, Task)>,
     queued: VecDeque<OneOrMany<Member>>,
@@ -51,8 +54,6 @@ pub(super) struct World {
 fn number(held: &Held) -> usize {
     held.id.parse().unwrap()
 }
-
-use crate::handler::Held;
 
 impl World {
     pub(super) fn new(setup: Setup, stories: Vec<Story>) -> Self {
@@ -69,6 +70,7 @@ impl World {
             stories,
             now,
             is_closed: false,
+            outage_ends: None,
             status,
             tasks,
             queued,
@@ -140,12 +142,16 @@ impl World {
                 }
                 Action::RequestSolo => self.later(50, Task::Answer(Event::SoloPermitted)),
                 Action::Close { unsettled, .. } => {
-                    assert_eq!(unsettled, 0, "a shutdown left messages unsettled");
+                    assert!(
+                        unsettled == 0 || self.outage_ends.is_some(),
+                        "a shutdown left messages unsettled"
+                    );
                     self.is_closed = true;
                 }
                 Action::Report(Notice::LeaseLost(held, _)) => {
-                    unreachable!("lost the lease of {}", held.id)
+                    assert!(self.outage_ends.is_some(), "lost the lease of {}", held.id);
                 }
+                Action::Cancel(held) => held.lease.cancel(),
                 Action::Settle(_)
                 | Action::Renew(_)
                 | Action::Copy(_)
@@ -179,6 +185,10 @@ impl World {
 
     fn start(&mut self, job: OneOrMany<Member>) {
         assert_eq!(self.status, Status::Running, "a job started after a halt");
+        if job.iter().any(|it| !it.held.lease.holds(self.now)) {
+            return self.later(0, Task::Answer(Event::Unstarted(job.map(|it| it.key))));
+        }
+        job.iter().for_each(|it| it.held.lease.start());
         let numbers = Vec::from_iter(job.iter().map(|it| number(&it.held)));
         for (member, &this) in job.iter().zip(&numbers) {
             let story = &self.stories[this];
@@ -203,7 +213,9 @@ impl World {
     }
 
     fn finish(&mut self, task: Task) -> Option<Event> {
+        let is_down = self.outage_ends.is_some_and(|end| self.now < end);
         let answer = match task {
+            Task::Poll(..) | Task::Call(_) if is_down => return self.refuse(task),
             Task::Answer(event) => return Some(event),
             Task::Handler(job) => return self.end_handler(&job),
             Task::Poll(request, asked_at) => {
@@ -245,6 +257,38 @@ impl World {
         None
     }
 
+    fn refuse(&mut self, task: Task) -> Option<Event> {
+        let error = Error::new(ErrorKind::Unavailable, "the broker is down");
+        Some(match task {
+            Task::Poll(request, asked_at) => {
+                Event::Polled(Box::new(PollAnswer { request, asked_at, arrivals: Err(error) }))
+            }
+            Task::Call(Action::Settle(batch)) => {
+                let ended = batch.iter().map(|request| (request.key, false)).collect();
+                Event::Settled(SettleAnswers { ended, error: Some(error), is_last: true })
+            }
+            Task::Call(Action::Renew(batch)) => {
+                let refuse = |it: &Request| Renewal {
+                    key: it.key,
+                    attempts: it.attempts,
+                    result: Err(error.clone()),
+                };
+                Event::Renewed(batch.iter().map(refuse).collect())
+            }
+            Task::Call(Action::Copy(copies)) => {
+                for copy in copies {
+                    self.later(
+                        100,
+                        Task::Answer(Event::Copied(copy.key, Err(CopyFailure::Outage))),
+                    );
+                }
+                return None;
+            }
+            Task::Call(Action::DeadLetter { key, .. }) => Event::Published(key, Err(error)),
+            _ => return None,
+        })
+    }
+
     fn settle(&mut self, request: &Request) -> bool {
         let this = number(&request.held);
         let is_done = self.broker.settle(request, self.now).is_ok();
@@ -280,10 +324,13 @@ impl World {
             self.restart();
             return None;
         }
+        let is_cancelled = job.iter().any(|it| !it.held.lease.holds(self.now));
         for member in job.iter() {
             self.running.retain(|other| *other != number(&member.held));
             let story = &mut self.stories[number(&member.held)];
-            let verdict = if story.failures < story.fails {
+            let verdict = if is_cancelled {
+                Verdict::GiveBack
+            } else if story.failures < story.fails {
                 story.failures += 1;
                 Verdict::Failure(Failure::new(FailureKind::Error, "no"))
             } else {
