@@ -1,9 +1,13 @@
 //! Only real failures count as attempts, whatever the broker can keep.
 
-use cloudbridge::driver::queue::{Outgoing, Queue, QueueSpec, Receive, SubscribeOptions};
+use cloudbridge::driver::queue::{
+    Action, Attempts, Outgoing, Queue, QueueSpec, Receive, Received, Settlement, SubscribeOptions,
+    Subscription,
+};
 use cloudbridge::prelude::*;
 use cloudbridge::testing::Faults;
 use cloudbridge::{Capabilities, Error, ErrorKind, Result, async_trait, headers};
+use futures_util::TryStreamExt;
 use tokio::time::sleep;
 
 use crate::support::*;
@@ -95,7 +99,27 @@ struct Counting {
 impl Faults for Counting {
     fn capabilities(&self, queue: &str, capabilities: &mut Capabilities) {
         Broker::Narrow.capabilities(queue, capabilities);
-        capabilities.limits.delivery_limit = self.limit;
+        (capabilities.limits.delivery_limit, capabilities.interruptible_receive) =
+            (self.limit, false);
+    }
+
+    async fn receive(
+        &self,
+        _: &str,
+        real: &dyn Subscription,
+        mut request: Receive,
+    ) -> Result<Vec<Received>> {
+        request.stop = CancellationToken::new();
+        real.receive(request).await
+    }
+
+    async fn settle(
+        &self,
+        queue: &str,
+        real: &dyn Subscription,
+        batch: Vec<Settlement>,
+    ) -> Result<Vec<Result<Option<tokio::time::Instant>>>> {
+        Broker::Narrow.settle(queue, real, batch).await
     }
 
     async fn send(
@@ -134,9 +158,7 @@ async fn a_shutdown_gives_back_nothing_that_has_no_delivery_to_spare() {
         log.reaches(42).await;
         running.shutdown().await.unwrap();
 
-        let left = futures_util::TryStreamExt::try_collect::<Vec<_>>(cloud.queue(queue).peek(200))
-            .await
-            .unwrap();
+        let left: Vec<_> = cloud.queue(queue).peek(200).try_collect().await.unwrap();
         assert_eq!(left.len() + log.len(), 150);
         assert!(left.iter().all(|stored| stored.deliveries == Some(0)), "{queue} {may_send}");
         assert_eq!(running.health()[0].totals.received, log.len() as u64, "it prefetched");
@@ -177,4 +199,55 @@ async fn suspects_of_two_listeners_do_not_run_at_once() {
         .await
         .unwrap();
     assert_eq!(gauge.peak(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_message_that_is_only_ever_given_back_is_no_killer() {
+    for (queue, may_send) in [("q", true), ("q", false), ("q.fifo", true)] {
+        let (cloud, log) = (faulty(Counting { limit: None, may_send }).await, Log::<String>::new());
+        send(&cloud, queue, ["x"]).await;
+        let seen = log.clone();
+        let handler = move |ack: Ack| {
+            if seen.push("run") < 60 {
+                ack.give_back();
+            }
+            async {}
+        };
+        drain(&cloud, queue, options(), handler).await;
+        assert_eq!((log.len(), counts(&cloud, queue).await), (60, [0; 4]), "{queue} {may_send}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_killer_ends_unrun_in_every_mode() {
+    for (mode, letters) in [(AckMode::OnSuccess, 1), (AckMode::Always, 0)] {
+        let (cloud, log) = (memory().await, Log::new());
+        send(&cloud, "q", ["x"]).await;
+        let queue =
+            cloud.drivers().queues().await.unwrap().open(&QueueSpec::new("q")).await.unwrap();
+        let subscription = queue.subscribe(&SubscribeOptions::default()).await.unwrap();
+        let received = subscription.receive(Receive::new(1, secs(0))).await.unwrap().remove(0);
+        let mark = Settlement::new(received.receipt, Action::Extend { by: secs(1) });
+        subscription.settle(vec![mark.with_attempts(Attempts::new(0, 10))]).await.unwrap();
+
+        drain(&cloud, "q", options().acknowledgement_mode(mode), log.taking(secs(0))).await;
+        assert_eq!((log.len(), counts(&cloud, "q").await), (0, [0, 0, 0, letters]));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_last_delivery_that_a_shutdowns_last_poll_brings_is_copied_or_run() {
+    for (may_send, runs) in [(true, 0), (false, 1)] {
+        let (cloud, log) = (faulty(Counting { limit: Some(1), may_send }).await, Log::new());
+        let running = listen(&cloud, "q", options(), log.taking(secs(1))).await;
+        sleep(secs(1)).await;
+        let (stopped, ()) = tokio::join!(running.shutdown(), async {
+            sleep(secs(1)).await;
+            send(&cloud, "q", ["late"]).await;
+        });
+        stopped.unwrap();
+        let left: Vec<_> =
+            cloud.queue("q").peek(9).map_ok(|it| it.deliveries).try_collect().await.unwrap();
+        assert_eq!((log.len(), left), (runs, vec![Some(0); 1 - runs]));
+    }
 }

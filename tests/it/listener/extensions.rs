@@ -175,3 +175,62 @@ fn work_that_a_closed_runtime_refuses_is_dropped_without_a_panic() {
     let refusal = tokio::spawn(work.run()).now_or_never().unwrap().unwrap_err();
     assert!(refusal.is_cancelled(), "{refusal}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_policy_that_has_refused_is_asked_again_as_soon_as_there_is_room() {
+    struct Window;
+    impl BackPressure for Window {
+        fn grant(&self, room: &Room<'_>) -> usize {
+            10_usize.saturating_sub(room.held() + room.requested())
+        }
+    }
+    let (cloud, log, began) = (memory().await, Log::new(), tokio::time::Instant::now());
+    send(&cloud, "q", numbers(500)).await;
+    let options = options().concurrency(50).back_pressure(Window);
+    let options = options.acknowledgement_interval(secs(0)).acknowledgement_threshold(0);
+    let _running = listen(&cloud, "q", options, log.taking(millis(2))).await;
+    log.reaches(500).await;
+    assert!(began.elapsed() < millis(200), "{:?}", began.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sink_that_stops_waiting_for_a_slot_gives_the_work_back() {
+    struct Impatient;
+    #[async_trait]
+    impl Sink for Impatient {
+        async fn dispatch(&self, poll: Vec<Work>) {
+            for work in poll {
+                tokio::time::timeout(secs(3), work.start()).await.ok();
+            }
+        }
+    }
+    let (cloud, log) = (memory().await, Log::new());
+    send(&cloud, "q", ["1", "2"]).await;
+    let options = options().concurrency(1).max_concurrent_messages(2).sink(Impatient);
+    let running = drain(&cloud, "q", options, log.taking(secs(5))).await;
+    assert_eq!((log.line().as_str(), running.health()[0].totals.received), ("1 2", 3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_publishers_error_that_panics_when_it_is_printed_is_tried_again() {
+    #[derive(Debug)]
+    struct Unprintable;
+    impl std::error::Error for Unprintable {}
+    impl std::fmt::Display for Unprintable {
+        fn fmt(&self, _: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            panic!("a bug in Display")
+        }
+    }
+    struct Archive(Log);
+    #[async_trait]
+    impl DeadLetterPublisher for Archive {
+        async fn publish(&self, _: &DeadLetter) -> Result<(), BoxError> {
+            if self.0.push("letter") < 2 { Err(Unprintable.into()) } else { Ok(()) }
+        }
+    }
+    let (cloud, log) = (memory().await, Log::new());
+    send(&cloud, "q", ["x"]).await;
+    let options = options().max_attempts(1).dead_letter_publisher(Archive(log.clone()));
+    drain(&cloud, "q", options, log.failing(|_, _| true)).await;
+    assert_eq!(log.line(), "x letter letter");
+}

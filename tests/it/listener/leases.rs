@@ -128,3 +128,24 @@ async fn nothing_starts_once_its_connection_is_known_to_be_lost() {
     sleep(secs(5)).await;
     assert_eq!((log.len(), running.health()[0].totals.lost_leases), (3, 47));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_lost_lease_leaves_the_other_acks_of_its_batch_usable() {
+    let ((cloud, spy), log) = (spied(Broker::Full).await, Log::<String>::new());
+    let mut lost = Some(Error::new(ErrorKind::LeaseLost, "it is another consumer's"));
+    spy.refuse(move |body, action| {
+        lost.take_if(|_| body == "a" && matches!(action, Action::Extend { .. }))
+    });
+    send(&cloud, "q", ["a", "b"]).await;
+    let seen = log.clone();
+    let handler = move |batch: Batch<String>, acks: BatchAck| {
+        seen.push(batch.join(","));
+        tokio::spawn(async move {
+            sleep(secs(20)).await;
+            acks.ack();
+        });
+        async {}
+    };
+    drain(&cloud, "q", options().acknowledgement_mode(AckMode::Manual), handler).await;
+    assert_eq!(log.line(), "a,b a");
+}

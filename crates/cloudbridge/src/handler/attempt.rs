@@ -131,31 +131,30 @@ impl Results {
 }
 
 impl Undecided {
-    /// Returns when each delivery has its verdict.
-    pub(crate) async fn wait(
+    /// Returns when each delivery has its verdict. One whose `stop` completes first is called off.
+    pub(crate) async fn wait<'a, F: Future<Output = ()>>(
         self,
         runner: &Runner,
-        deliveries: &[Delivery],
-        stop: impl Future<Output = ()>,
+        deliveries: &'a [Delivery],
+        stop: impl Fn(&'a Delivery) -> F,
     ) {
-        let mut decided = pin!(join_all(deliveries.iter().map(|delivery| async {
-            delivery.verdict().wait().await;
-            end_claim(delivery, None).await;
-        })));
-        tokio::select! {
-            biased;
-            _ = &mut decided => {}
-            why = runner.interruption(stop, self.deadline) => {
-                for delivery in deliveries.iter().filter(|it| !it.verdict().initialized()) {
+        let wait = |delivery: &'a Delivery, stop: F| async move {
+            tokio::select! {
+                biased;
+                _ = delivery.verdict().wait() => {}
+                why = runner.interruption(stop, self.deadline) => {
                     delivery.call().interrupt(why.clone());
                     delivery.decide(match why.kind() {
                         FailureKind::Cancelled => Verdict::GiveBack,
-                        _ => Verdict::Failure(why.clone()),
+                        _ => Verdict::Failure(why),
                     });
                 }
-                decided.await;
             }
-        }
+            end_claim(delivery, None).await;
+        };
+        let waits =
+            Vec::from_iter(deliveries.iter().map(|delivery| wait(delivery, stop(delivery))));
+        join_all(waits).await;
         if let Some(first) = deliveries.first() {
             first.call().context.probe.processed(&self.span, deliveries, self.took);
         }

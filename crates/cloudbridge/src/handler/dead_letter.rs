@@ -65,7 +65,10 @@ impl DeadLetter {
     ) -> Result<()> {
         // Room for the tries that a send makes by itself.
         let limit = services.call_timeout.saturating_mul(4);
-        let refused = |cause| Error::new(ErrorKind::Other, "it was not taken").with_source(cause);
+        // A failure prints safely, whatever the application's error does.
+        let refused = |cause: BoxError| {
+            Error::new(ErrorKind::Other, format!("it was not taken: {:#}", Failure::from(cause)))
+        };
         let published =
             support::with_deadline(limit, async { publisher.publish(self).await.map_err(refused) });
         published.await.inspect_err(|error| {

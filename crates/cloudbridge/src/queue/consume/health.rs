@@ -39,15 +39,15 @@ pub(crate) struct Snapshot {
 #[derive(Clone)]
 pub(crate) enum Stuck {
     /// It has used up its attempts, and holds this group.
-    HoldsGroup(String),
+    HoldsGroup(Arc<str>),
     /// A sentence for an operator.
-    Problem(String),
+    Problem(Arc<str>),
 }
 
 impl Snapshot {
     pub(super) fn held_groups(&self) -> Vec<String> {
         let group = |stuck: &Stuck| match stuck {
-            Stuck::HoldsGroup(group) => Some(group.clone()),
+            Stuck::HoldsGroup(group) => Some(group.to_string()),
             Stuck::Problem(_) => None,
         };
         self.stuck.values().filter_map(group).collect()
@@ -63,7 +63,7 @@ impl Snapshot {
             problems.push(format!("cannot acknowledge, give back or renew: {error:#}"));
         }
         problems.extend(self.stuck.values().find_map(|stuck| match stuck {
-            Stuck::Problem(problem) => Some(problem.clone()),
+            Stuck::Problem(problem) => Some(problem.to_string()),
             Stuck::HoldsGroup(_) => None,
         }));
         if let held @ [first, ..] = &self.held_groups()[..] {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::future::poll_fn;
 use std::pin::pin;
+use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
@@ -99,15 +100,19 @@ impl Job {
                 let job = Self { queue, members, is_last_chance: false, started: None };
                 tokio::spawn(job.await_acks(*undecided, deliveries));
             }
-            (None, OneOrMany::One(delivery)) => *spare = Some(delivery),
-            (None, OneOrMany::Many(_)) => {}
+            (None, OneOrMany::One(it)) if matches!(it.verdict().get(), Some(Verdict::Success)) => {
+                *spare = Some(it)
+            }
+            // An error's `Drop` is the application's code, and must not end the worker.
+            (None, deliveries) => _ = catch_sync(|| drop(deliveries)),
         }
         Finished { at, has_waited, woke_pump }
     }
 
     async fn await_acks(self, undecided: Undecided, deliveries: OneOrMany<Delivery>) {
-        let mut acks =
-            pin!(undecided.wait(&self.queue.runner, &deliveries, cancellation(&deliveries)));
+        let mut acks = pin!(
+            undecided.wait(&self.queue.runner, &deliveries, |it| cancellation(slice::from_ref(it)))
+        );
         poll_fn(|context| {
             let poll = acks.as_mut().poll(context);
             self.watch(&deliveries, context, poll)

@@ -63,12 +63,10 @@ impl QueueListener {
             Some(publisher) => Destination::Publisher(publisher.clone()),
             None => Destination::open(&queue, dead_letter.as_deref()).await?,
         };
-        retries.exhaustion = match dead_letters {
-            _ if plan.retries.holds => Exhaustion::Hold,
-            Destination::None(exhaustion) => exhaustion,
-            _ => Exhaustion::DeadLetter,
-        };
-        plan.follow(retries.exhaustion);
+        if let Destination::None(exhaustion) = dead_letters {
+            plan.follow(exhaustion);
+        }
+        retries.exhaustion = plan.retries.exhaustion;
 
         let order = if plan.ordered { Order::ByGroup } else { Order::None };
         let runner = Runner {

@@ -70,11 +70,9 @@ pub(crate) struct RetryPlan {
     pub(crate) shared_deliveries: u32,
     /// After this many more, each a solo run, it is dead-lettered.
     pub(crate) solo_runs: u32,
-    /// Whether a message that kills the process is dead-lettered at all.
-    pub(crate) condemns: bool,
-    pub(crate) holds: bool,
-    /// `deadLetter: none`.
-    pub(crate) is_left_to_broker: bool,
+    /// The same for a mark in a copy, which a crash just before its run can leave too.
+    pub(crate) solo_runs_by_copy: u32,
+    pub(crate) exhaustion: Exhaustion,
     /// The broker can hide a message for its retries, and its own limit leaves room for them.
     pub(crate) by_release: bool,
     /// The engine can send a message to the back of its queue, to carry its attempts.
@@ -149,11 +147,19 @@ impl Plan {
     /// Adapts to what becomes of a message without attempts, which start-up finds out later.
     pub(crate) fn follow(&mut self, exhaustion: Exhaustion) {
         let retries = &mut self.retries;
-        retries.condemns =
-            exhaustion == Exhaustion::DeadLetter || exhaustion == Exhaustion::Acknowledge;
-        if exhaustion == Exhaustion::LeaveToBroker {
+        if retries.exhaustion != Exhaustion::Hold {
+            retries.exhaustion = exhaustion;
+        }
+        if exhaustion == Exhaustion::LeaveToBroker && self.capabilities.single_consumer {
+            retries.exhaustion = Exhaustion::Hold;
+            self.warnings.push(
+                "`deadLetter: none` leaves a failed message to the broker, which never gets it back \
+                 from this ordered queue, so it holds its group; name a dead-letter queue"
+                    .to_owned(),
+            );
+        } else if exhaustion == Exhaustion::LeaveToBroker {
             // The broker's count decides, so each retry is a delivery and a copy would begin it anew.
-            (retries.is_left_to_broker, retries.may_copy) = (true, false);
+            retries.may_copy = false;
             retries.shared_deliveries = retries.shared_deliveries.max(retries.max_attempts);
             self.forbid_prefetch_up_to(self.retries.max_attempts);
         }
@@ -358,14 +364,14 @@ impl RetryPlan {
             ));
         }
 
+        let solo_runs = max_deliveries.saturating_sub(shared_deliveries).max(1);
         let broker_can = !limits.max_release_delay.is_zero() && max_attempts <= broker_limit;
         Ok(Self {
             max_attempts,
             shared_deliveries,
-            solo_runs: max_deliveries.saturating_sub(shared_deliveries).max(1),
-            condemns: !holds,
-            holds,
-            is_left_to_broker: false,
+            solo_runs,
+            solo_runs_by_copy: solo_runs.max(if settings.max_deliveries.is_some() { 1 } else { 3 }),
+            exhaustion: if holds { Exhaustion::Hold } else { Exhaustion::DeadLetter },
             by_release: broker_can && !ordered,
             may_copy: !ordered && limits.max_headers > 0,
         })

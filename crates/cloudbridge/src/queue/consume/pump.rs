@@ -115,16 +115,15 @@ impl Pump {
     fn start_polls(&mut self) {
         let Context { listener, queue, .. } = &*self.shared.context;
         while let Some((room, mut max)) = self.core.room(queue) {
-            let mut pause = ASK_AGAIN;
             for policy in &self.back_pressure {
                 max = max.min(catch_sync(|| policy.grant(&room)).unwrap_or_else(|panic| {
                     tracing::error!(listener, queue, panic, "a back-pressure policy panicked");
-                    pause = self.shared.plan.intake.error_backoff;
+                    self.core.rest_for(self.shared.plan.intake.error_backoff);
                     0
                 }));
             }
             if max == 0 {
-                return self.core.postpone_polls(pause);
+                return self.core.ask_again_in(ASK_AGAIN);
             }
             let mut request = self.core.begin_poll(&room, max);
             request.stop = self.stop_polls.child_token();
@@ -153,7 +152,17 @@ impl Pump {
                     let ended = leases.into_iter().filter(|(_, held)| held.lease.is_disconnected());
                     ended.for_each(|(key, _)| inbox.post(Event::Disconnected(key)));
                 }
-                Action::ExpectDemand(messages) => self.calls.subscription.expect_demand(messages),
+                Action::ExpectDemand(messages) => {
+                    if let Err(panic) =
+                        catch_sync(|| self.calls.subscription.expect_demand(messages))
+                    {
+                        tracing::error!(
+                            queue = self.shared.context.queue,
+                            panic,
+                            "the driver panicked"
+                        );
+                    }
+                }
                 Action::StopPolls => std::mem::take(&mut self.stop_polls).cancel(),
                 Action::RequestSolo => {
                     let permit = self.solo_runs.clone().acquire_owned();
@@ -180,7 +189,7 @@ impl Pump {
         // Before this turn's jobs, which the core has made in the knowledge of what it recalls.
         if !recalls.is_empty() {
             recalls.sort_unstable();
-            let recalled = self.workers.recall(&recalls);
+            let recalled = self.workers.recall(&self.shared, &recalls);
             recalled.into_iter().for_each(|job| inbox.post(Event::Unstarted(job.keys())));
         }
         self.workers.submit(&mut jobs);
@@ -253,6 +262,12 @@ fn log(Context { listener, queue, probe, .. }: &Context, notice: Notice) {
                 "a message keeps coming back, so it runs alone"
             );
         }
+        Notice::KillerAcknowledged(held) => tracing::error!(
+            listener,
+            queue,
+            id = held.id,
+            "a message keeps killing the process, and is acknowledged because the mode is ALWAYS"
+        ),
         Notice::HandlersOverdue => {
             tracing::warn!(
                 listener,

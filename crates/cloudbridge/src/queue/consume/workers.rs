@@ -1,16 +1,19 @@
 //! The tasks that run handlers. Each is a slot: there are at most `concurrency`, and they last.
 //!
-//! A job says which queue it is of, so any number of pumps can feed one set of workers.
+//! A job says which queue it is of, which leaves room for several pumps to feed one set of workers.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::sync::{Notify, Semaphore};
+use tokio::task::{coop, yield_now};
 use tokio::time::Instant;
 
+use super::Shared;
 use super::core::Key;
-use super::job::Job;
+use super::job::{Finished, Job};
 use crate::support::{lock, step_aside};
 
 /// A worker whose handlers never wait lets other tasks have its thread after this long.
@@ -53,9 +56,11 @@ impl Workers {
     }
 
     /// Takes out each queued job that has one of these members. `keys` are sorted.
-    pub(super) fn recall(&self, keys: &[Key]) -> VecDeque<Job> {
-        let is_wanted =
-            |job: &Job| job.members.iter().any(|it| keys.binary_search(&it.key).is_ok());
+    pub(super) fn recall(&self, queue: &Arc<Shared>, keys: &[Key]) -> VecDeque<Job> {
+        let is_wanted = |job: &Job| {
+            Arc::ptr_eq(&job.queue, queue)
+                && job.members.iter().any(|it| keys.binary_search(&it.key).is_ok())
+        };
         let ready = &mut lock(&self.state).ready;
         let (recalled, rest) = std::mem::take(ready).into_iter().partition(is_wanted);
         *ready = rest;
@@ -73,42 +78,43 @@ impl Workers {
     }
 
     async fn work(self: Arc<Self>) {
-        let (mut now, mut spare) = (Instant::now(), None);
-        let mut slice_began = now;
-        loop {
-            // A job must not leave the queue, where it can be recalled, before it can start.
-            let thread = match &self.threads {
-                Some(threads) => threads.acquire().await.ok(),
-                None => None,
-            };
-            let mut job = lock(&self.state).ready.pop_front();
-            let Some(job) = &mut job else {
-                drop((thread, spare.take()));
-                if !self.sleep().await {
-                    return;
+        while self.wait_for_jobs().await {
+            let (mut now, mut spare) = (Instant::now(), None);
+            let mut slice_began = now;
+            loop {
+                // A job must not leave the queue, where it can be recalled, before it can start.
+                let mut thread = None;
+                if let Some(threads) = &self.threads {
+                    (spare, thread) = (None, threads.acquire().await.ok());
+                    now = Instant::now();
+                }
+                let Some(job) = &mut self.next_job() else { break };
+                let Finished { at, has_waited, woke_pump } = job.run(now, &mut spare).await;
+                let is_slice_over = at >= slice_began + TIME_SLICE || !coop::has_budget_remaining();
+                if thread.take().is_some() {
+                    break;
+                } else if is_slice_over && !has_waited {
+                    yield_now().await;
+                } else if woke_pump {
+                    // The pump now waits for this thread, which the next handler may block.
+                    step_aside().await;
+                } else {
+                    coop::consume_budget().now_or_never();
+                    now = at;
+                    continue;
                 }
                 now = Instant::now();
-                slice_began = now;
-                continue;
-            };
-            let finished =
-                job.run(if thread.is_some() { Instant::now() } else { now }, &mut spare).await;
-            drop(thread);
-            now = finished.at;
-            // A task that has been woken waits for this thread, which the next handler may block.
-            if finished.woke_pump || !finished.has_waited && now >= slice_began + TIME_SLICE {
-                step_aside().await;
-                now = Instant::now();
-                slice_began = now;
-            }
-            if !finished.has_waited {
-                tokio::task::coop::consume_budget().await;
+                slice_began = if is_slice_over { now } else { slice_began };
             }
         }
     }
 
+    fn next_job(&self) -> Option<Job> {
+        lock(&self.state).ready.pop_front()
+    }
+
     /// Waits until there may be a job. False if there will be none.
-    async fn sleep(&self) -> bool {
+    async fn wait_for_jobs(&self) -> bool {
         let mut woken = std::pin::pin!(self.has_jobs.notified());
         {
             let mut state = lock(&self.state);

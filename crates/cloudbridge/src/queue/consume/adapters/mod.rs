@@ -1,4 +1,5 @@
-//! The stages that an application can replace. None of this runs unless it sets one.
+//! The stages that an application can replace. None of this runs unless it sets one, or
+//! one of the settings for batching acknowledgements.
 
 mod acks;
 mod back_pressure;

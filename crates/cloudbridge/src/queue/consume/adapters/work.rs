@@ -23,7 +23,7 @@ use crate::support::catch;
 pub struct Work {
     queue: Arc<Shared>,
     held: Arc<Held>,
-    /// Taken when it is started.
+    /// Taken once it has started, so that a sink which stops waiting for that gives it back.
     key: Option<Key>,
 }
 
@@ -75,20 +75,21 @@ impl Work {
     /// Each of `calls` is of one queue.
     pub(super) async fn start_each(calls: impl IntoIterator<Item = Vec<Self>>) -> Started {
         let (mut starts, mut ends) = (Vec::new(), Vec::new());
-        for mut members in calls {
-            let keys = Vec::from_iter(members.iter_mut().filter_map(|work| work.key.take()));
+        for members in calls {
+            let keys = Vec::from_iter(members.iter().filter_map(|work| work.key));
             let (finished, receivers): (_, Vec<_>) =
                 keys.iter().map(|_| oneshot::channel()).unzip();
             let (started, start) = oneshot::channel();
             if let Some(first) = members.first() {
                 first.queue.inbox.post(Mail::Start { keys, started, finished });
             }
-            starts.push(start);
+            starts.push((start, members));
             ends.extend(receivers);
         }
-        for start in starts {
+        for (start, members) in starts {
             // Nothing is ever sent: dropping the sender is the signal.
             start.await.ok();
+            members.into_iter().for_each(|mut work| work.key = None);
         }
         Started(ends)
     }

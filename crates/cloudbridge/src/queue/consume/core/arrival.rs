@@ -6,7 +6,7 @@ use cloudbridge_core::queue::Attempts;
 use super::entries::{Entry, Flags, State, Storage};
 use super::leases::Lease;
 use super::{Action, Arrival, Core, Key};
-use crate::handler::FifoBatchGrouping;
+use crate::handler::{Exhaustion, FifoBatchGrouping};
 
 impl Core {
     pub(super) fn admit(&mut self, arrivals: Vec<Arrival>) {
@@ -76,7 +76,8 @@ impl Core {
         }
         let came_behind = place.is_some_and(|(_, is_first)| !is_first);
         // The broker's own policy goes by deliveries, so there they stand for attempts.
-        if plan.retries.is_left_to_broker && storage == Storage::Nowhere && !came_behind {
+        let is_left_to_broker = plan.retries.exhaustion == Exhaustion::LeaveToBroker;
+        if is_left_to_broker && storage == Storage::Nowhere && !came_behind {
             attempts.failures = attempts.failures.max(unexplained);
         }
         let is_suspect = attempts.solo_runs > 0 || unexplained >= plan.retries.shared_deliveries;
@@ -99,7 +100,7 @@ impl Core {
                 is_offered: plan.has_sink,
                 is_suspect,
                 came_behind,
-                is_delayed: arrival.not_before.is_some(),
+                is_delayed: arrival.not_before.is_some_and(|due| due > self.now),
                 ..Flags::default()
             },
             is_finished: false,

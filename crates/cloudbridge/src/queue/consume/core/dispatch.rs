@@ -51,7 +51,6 @@ impl Core {
             }
             false
         });
-        runnable.append(&mut self.runnable);
         self.runnable = runnable;
         self.run_batches(batched);
         self.advance_suspects();
@@ -106,7 +105,11 @@ impl Core {
 
     pub(super) fn end_job(&mut self, keys: &[Key], took: Duration) {
         self.pace = Some(self.pace.map_or(took, |pace| pace - pace / 4 + took / 4));
-        self.leave_job(keys, |core, key| core.enter(key, State::AwaitingAck));
+        self.leave_job(keys, |core, key| {
+            core.enter(key, State::AwaitingAck);
+            core.take_back_mark(key);
+            core.store_attempts(key);
+        });
     }
 
     /// For a job that never started.
@@ -114,12 +117,28 @@ impl Core {
         self.leave_job(keys, |core, key| {
             core.take_back_mark(key);
             core.check_expiry(key);
-            let Some(entry) = core.entries.get(key) else { return };
-            match core.is_kept(entry) {
-                true => core.make_ready(key),
-                false => core.give_back(key, core.now, false),
-            }
+            core.return_unstarted(key);
         });
+    }
+
+    pub(super) fn dropped(&mut self, key: Key) {
+        match self.entries.get(key) {
+            Some(entry) if entry.is_idle() => self.return_unstarted(key),
+            _ => self.actions.push(Action::Recall(vec![key])),
+        }
+        self.entries.get_mut(key).into_iter().for_each(|entry| entry.flags.is_offered = false);
+    }
+
+    fn return_unstarted(&mut self, key: Key) {
+        let Some(entry) = self.entries.get_mut(key) else { return };
+        // No other consumer could take it, so the sink gets it again with all the rest.
+        if std::mem::take(&mut entry.flags.is_offered) && self.plan.capabilities.single_consumer {
+            self.empty_out();
+        }
+        match self.entries.get(key).is_some_and(|entry| self.is_kept(entry)) {
+            true => self.make_ready(key),
+            false => self.give_back(key, self.now, false),
+        }
     }
 
     fn leave_job(&mut self, keys: &[Key], if_undecided: impl Fn(&mut Self, Key)) {

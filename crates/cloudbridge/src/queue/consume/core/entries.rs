@@ -144,7 +144,7 @@ pub(super) struct Flags {
     pub(super) has_failed_here: bool,
     /// It has no mark although its queue could take one, so looks at that queue are not refused.
     pub(super) may_be_looked_at: bool,
-    /// It has, or had, an emulated delay.
+    /// It came before the end of an emulated delay.
     pub(super) is_delayed: bool,
     /// It came behind another of its group, which may be why it was delivered so often.
     pub(super) came_behind: bool,

@@ -104,8 +104,8 @@ impl Core {
         let Some(first) = self.entries.get(key).filter(|entry| !entry.flags.must_return) else {
             return;
         };
-        let came_along = |key: &Key| self.entries.get(*key).is_some_and(|it| it.poll == first.poll);
-        for key in Vec::from_iter(self.lanes.behind(first).filter(came_along)) {
+        let came_along = |key: &Key| self.entries.get(*key).is_none_or(|it| it.poll == first.poll);
+        for key in Vec::from_iter(self.lanes.behind(first).take_while(came_along)) {
             let Some(entry) = self.entries.get_mut(key) else { continue };
             entry.flags.must_return = true;
             if entry.is_idle() {

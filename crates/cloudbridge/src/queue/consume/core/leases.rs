@@ -136,9 +136,9 @@ impl Core {
         let (now, plan, entry) = (self.now, &self.plan, self.entries.get_mut(key)?);
         let is_leaving =
             matches!(entry.state, State::Settling { ending: Ending::Return { .. }, .. });
+        let is_resting = entry.is_idle() || matches!(entry.state, State::AwaitingAck);
         // Two writes that are out at once could land in either order.
-        let stores =
-            entry.is_idle() && entry.has_unstored_attempts() && entry.lease.renewals_out == 0;
+        let stores = is_resting && entry.has_unstored_attempts() && entry.lease.renewals_out == 0;
         let held_for = now.saturating_duration_since(entry.received_at);
         let left = plan.limits().max_hold.map(|longest| longest.saturating_sub(held_for));
         let by = left.map_or(plan.lease(), |left| left.min(plan.lease()));

@@ -4,8 +4,8 @@
 //!
 //! 1. [`Core::handle`] for each [`Event`] that has come.
 //! 2. [`Core::advance`], which fires the timers and decides what follows.
-//! 3. [`Core::take_actions`], and carries each [`Action`] out. Its result is a later event.
-//! 4. [`Core::room`] and [`Core::begin_poll`], for as long as there is room.
+//! 3. [`Core::room`] and [`Core::begin_poll`], for as long as there is room.
+//! 4. [`Core::take_actions`], and carries each [`Action`] out. Its result is a later event.
 //!
 //! It then sleeps until the next event, or until [`Core::wake_at`].
 
@@ -117,7 +117,7 @@ impl Core {
             Event::Draining(is_draining) => self.polling.set_draining(is_draining),
             Event::Polled(answer) => self.end_poll(*answer),
             Event::Chosen(keys) => self.choose(&keys),
-            Event::Dropped(key) => self.give_back(key, now, false),
+            Event::Dropped(key) => self.dropped(key),
             Event::Decided(key, decision) => self.decided(key, decision),
             Event::Ended { keys, took } => self.end_job(&keys, took),
             Event::Unstarted(keys) => self.take_back(&keys),

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::entries::{AfterWait, Ending, Entry, State, Storage};
+use super::entries::{AfterWait, Entry, State, Storage};
 use super::{Action, Core, Key, Removal, Timer};
 use crate::Result;
-use crate::handler::{DeadLetter, Decision, Failure, REST, Step};
+use crate::handler::{DeadLetter, Decision, Exhaustion, Failure, REST, Step};
 use crate::queue::consume::health::Stuck;
 
 impl Core {
@@ -36,25 +36,43 @@ impl Core {
             }
             Step::Retry(after) => self.wait(key, now + after, AfterWait::Run),
             Step::Hold(after) => {
-                let group = entry.held.unwrapped.message.group().unwrap_or_default().to_owned();
+                let group = entry.held.unwrapped.message.group().unwrap_or_default().into();
                 self.set_stuck(key, Some(Stuck::HoldsGroup(group)));
                 self.wait(key, now + after, AfterWait::Run);
             }
             Step::Wait { time, problem } => {
-                self.set_stuck(key, problem.map(Stuck::Problem));
+                self.set_stuck(key, problem.map(|it| Stuck::Problem(it.into())));
                 self.wait(key, now + time, AfterWait::Run);
             }
             Step::DeadLetter(failure) => self.dead_letter(key, failure),
             Step::LeaveToBroker(after) => self.give_back(key, now + after, true),
+            Step::Release(after) if self.release_makes_suspect(entry) => {
+                self.wait(key, now + after, AfterWait::Run)
+            }
+            Step::GiveBack if self.release_makes_suspect(entry) => {
+                self.wait(key, now + self.plan.intake.error_backoff, AfterWait::Run)
+            }
             Step::Release(after) if after > self.plan.limits().max_release_delay => {
                 self.wait(key, now + after, AfterWait::Release);
             }
             Step::Release(after) => self.give_back(key, now + after, false),
             Step::GiveBack => {
-                self.polling.rest_until(now + REST);
+                self.rest_for(REST);
                 self.give_back(key, now, false);
             }
         }
+    }
+
+    /// Whether the broker's count is all that there is, and one more would look like a crash.
+    fn release_makes_suspect(&self, entry: &Entry) -> bool {
+        let (capabilities, retries) = (&self.plan.capabilities, &self.plan.retries);
+        let is_counted = capabilities.counts_deliveries && !capabilities.uncounted_release;
+        let is_at_risk =
+            entry.storage == Storage::Nowhere && retries.exhaustion == Exhaustion::DeadLetter;
+        is_counted
+            && is_at_risk
+            && entry.unexplained + 1 >= retries.shared_deliveries
+            && !self.is_halted()
     }
 
     /// A retry waits at the broker only if its count goes with it.
@@ -64,7 +82,7 @@ impl Core {
         match entry.storage {
             _ if entry.lane.is_some() => false,
             Storage::InPlace | Storage::DriversCopy => can_release,
-            Storage::Nowhere => can_release && retries.is_left_to_broker,
+            Storage::Nowhere => can_release && retries.exhaustion == Exhaustion::LeaveToBroker,
             // A copy costs two requests, so a short wait stays here while there is room for it. A
             // mark must not stay, or a later crash would be taken for this message's.
             Storage::EnginesCopy => {
@@ -83,12 +101,12 @@ impl Core {
     /// An emulated delay passes at the broker, where that can hide a message.
     pub(super) fn wait_for_delay(&mut self, key: Key, due: Instant) {
         let Some(entry) = self.entries.get(key).filter(|entry| entry.is_idle()) else { return };
-        match (self.plan.limits().max_release_delay.is_zero(), entry.flags.came_behind) {
-            _ if self.plan.capabilities.single_consumer => self.wait(key, due, AfterWait::Run),
-            (true, _) => self.wait(key, due, AfterWait::Run),
-            (false, false) => self.give_back(key, due, false),
+        let can_hide = !self.plan.limits().max_release_delay.is_zero();
+        match (can_hide && !self.plan.capabilities.single_consumer, entry.flags.came_behind) {
+            (false, _) => self.wait(key, due, AfterWait::Run),
+            (true, false) => self.give_back(key, due, false),
             // Hidden until its own time, it would lock the group against those before it.
-            (false, true) => self.give_back(key, self.now, false),
+            (true, true) => self.give_back(key, self.now, false),
         }
     }
 
@@ -120,13 +138,7 @@ impl Core {
         let Some(entry) = self.entries.get_mut(key) else { return };
         let State::DeadLettering(failure) = &entry.state else { return };
         match result {
-            Ok(Removal::Ack) => {
-                self.totals.dead_lettered += 1;
-                self.remove(key, Ending::Ack, None);
-            }
-            Ok(Removal::Move(action, letter)) => {
-                self.remove(key, Ending::Move, Some((action, letter)))
-            }
+            Ok(removal) => self.remove(key, removal),
             Err(_) if entry.lease.is_lost || entry.flags.must_return => {
                 self.give_back(key, self.now, false);
             }
@@ -138,7 +150,10 @@ impl Core {
                 entry.flags.failed_letters = entry.flags.failed_letters.saturating_add(1);
                 let until = self.now + DeadLetter::backoff(entry.flags.failed_letters);
                 let then = AfterWait::DeadLetter(failure.clone());
-                self.set_stuck(key, Some(Stuck::Problem(format!("cannot dead-letter: {error:#}"))));
+                self.set_stuck(
+                    key,
+                    Some(Stuck::Problem(format!("cannot dead-letter: {error:#}").into())),
+                );
                 self.wait(key, until, then);
             }
         }

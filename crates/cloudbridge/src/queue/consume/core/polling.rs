@@ -31,6 +31,7 @@ pub(super) struct Polling {
     resume_at: Instant,
     /// Nor before this, because a handler or a policy has asked for a rest.
     rest_until: Instant,
+    ask_again_at: Instant,
     last_arrival: Instant,
     /// If the last poll was empty: from the start of the first such poll in a row to its own end.
     empty_polls: Option<Range<Instant>>,
@@ -60,6 +61,7 @@ impl Polling {
             error: None,
             resume_at: now,
             rest_until: now,
+            ask_again_at: now,
             last_arrival: now,
             empty_polls: None,
             failures: 0,
@@ -76,10 +78,6 @@ impl Polling {
     pub(super) fn next_number(&mut self) -> u64 {
         self.numbers += 1;
         self.numbers
-    }
-
-    pub(super) fn rest_until(&mut self, end: Instant) {
-        self.rest_until = end;
     }
 
     pub(super) fn set_draining(&mut self, is_draining: bool) {
@@ -105,9 +103,13 @@ impl Core {
         (max > 0).then_some((room, max))
     }
 
-    /// For when the application's policy has granted nothing.
-    pub(crate) fn postpone_polls(&mut self, by: Duration) {
-        self.polling.rest_until(self.now + by);
+    /// The application's policy has granted nothing. It is asked again after any event, or this long.
+    pub(crate) fn ask_again_in(&mut self, time: Duration) {
+        self.polling.ask_again_at = self.now + time;
+    }
+
+    pub(crate) fn rest_for(&mut self, time: Duration) {
+        self.polling.rest_until = self.now + time;
     }
 
     pub(crate) fn begin_poll(&mut self, room: &Room<'_>, max: usize) -> Receive {
@@ -129,7 +131,8 @@ impl Core {
     pub(super) fn next_poll_at(&self) -> Option<Instant> {
         let polling = &self.polling;
         let patience_ends = polling.last_started + self.plan.intake.max_delay_between_polls;
-        let times = [polling.resume_at.max(polling.rest_until), patience_ends];
+        let times =
+            [polling.resume_at.max(polling.rest_until), polling.ask_again_at, patience_ends];
         times.into_iter().filter(|at| *at > self.now && !self.is_halted()).min()
     }
 

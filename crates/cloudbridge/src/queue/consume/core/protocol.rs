@@ -19,7 +19,7 @@ pub(crate) enum Event {
     Polled(Box<PollAnswer>),
     /// The application's sink starts these together.
     Chosen(Vec<Key>),
-    /// The application's sink has dropped it.
+    /// The application's sink has dropped it, or has stopped waiting for its start.
     Dropped(Key),
     /// An attempt has its verdict. The handler may still be running.
     Decided(Key, Decision),
@@ -101,6 +101,7 @@ pub(crate) enum Notice {
     BudgetFull { setting: &'static str },
     LeaseLost(Arc<Held>, Loss),
     RunsAlone { held: Arc<Held>, deliveries: u32 },
+    KillerAcknowledged(Arc<Held>),
     HandlersOverdue,
 }
 

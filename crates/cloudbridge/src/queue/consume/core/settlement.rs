@@ -7,7 +7,7 @@ use cloudbridge_core::queue;
 use tokio::time::Instant;
 
 use super::entries::{AfterWait, Ending, Entry, Stage, State, Storage};
-use super::{Action, CopyFailure, Core, Key, Request, Requeue, SettleAnswers};
+use super::{Action, CopyFailure, Core, Key, Removal, Request, Requeue, SettleAnswers};
 use crate::handler::{DeadLetter, REST};
 
 /// The most settle requests, and apart from them renewals, that are out at once.
@@ -25,7 +25,7 @@ pub(super) struct Outbox {
     is_urgent: bool,
     calls_out: usize,
     /// Entries that are `Releasing`.
-    releases: Vec<Key>,
+    pub(super) releases: Vec<Key>,
     /// The processor has acknowledgements that it has not been asked to flush.
     is_batching: bool,
     /// When all that has been settled has had its effect: what was given back is due again.
@@ -70,16 +70,18 @@ impl Core {
     }
 
     /// Removes the original of a dead letter.
-    pub(super) fn remove(
-        &mut self,
-        key: Key,
-        ending: Ending,
-        moving: Option<(queue::Action, Box<DeadLetter>)>,
-    ) {
-        let (action, letter) = moving.unzip();
+    pub(super) fn remove(&mut self, key: Key, removal: Removal) {
         self.outbox.is_urgent = true;
         self.set_stuck(key, None);
-        self.request(key, action.unwrap_or(queue::Action::Ack), letter, ending, true);
+        match removal {
+            Removal::Ack => {
+                self.totals.dead_lettered += 1;
+                self.request(key, queue::Action::Ack, None, Ending::Ack, true);
+            }
+            Removal::Move(action, letter) => {
+                self.request(key, action, Some(letter), Ending::Move, true)
+            }
+        }
     }
 
     /// Lets the broker deliver it again from `due`. With `counts`, this delivery was an attempt.
@@ -91,7 +93,7 @@ impl Core {
         let is_lost = entry.lease.is_lost;
         if self.plan.capabilities.single_consumer && !is_lost && !self.is_emptying() {
             // Later messages of its group are on their way to us, and no other consumer exists.
-            if !(entry.flags.is_offered || entry.flags.must_return) {
+            if !entry.flags.must_return {
                 return self.wait(key, due.max(self.now + REST), AfterWait::Run);
             }
             self.empty_out();

@@ -3,7 +3,7 @@
 use tokio::time::Instant;
 
 use super::entries::{Entry, State, Storage};
-use super::{Action, Core, Notice, Timer};
+use super::{Action, Core, Notice};
 use crate::support::Status;
 
 #[derive(Default)]
@@ -82,18 +82,18 @@ impl Core {
         self.plan.counted_limit().is_some_and(|limit| entry.deliveries >= limit)
     }
 
-    /// Whether a halt leaves it here, because going back would harm it or could not help it.
+    /// Whether it stays here where others are given back unstarted, because going back would harm it or could not help it.
     pub(super) fn is_kept(&self, entry: &Entry) -> bool {
         let in_time = match (self.shutdown.phase, &entry.state) {
             (Phase::Handlers { deadline }, State::Waiting { until, .. }) => *until < deadline,
             (phase, _) => matches!(phase, Phase::NotBegun | Phase::Handlers { .. }),
         };
         let is_wanted = if self.plan.capabilities.single_consumer {
-            !self.is_emptying()
+            self.is_halted() && !self.is_emptying()
         } else {
             in_time && self.is_last_chance(entry) && entry.storage != Storage::EnginesCopy
         };
-        is_wanted && self.is_halted() && !entry.lease.is_lost && !entry.flags.must_return
+        is_wanted && !entry.lease.is_lost && !entry.flags.must_return
     }
 
     pub(super) fn may_start(&self, entry: &Entry) -> bool {
@@ -113,7 +113,7 @@ impl Core {
         let is_quiet = !self.has_work() && self.polling.polls == 0;
         match self.shutdown.phase {
             Phase::NotBegun => self.shutdown.is_emptying &= !is_quiet || self.entries.len() > 0,
-            Phase::Handlers { .. } if is_quiet => {
+            Phase::Handlers { .. } if is_quiet && self.outbox.releases.is_empty() => {
                 self.begin_settling();
                 self.advance_shutdown();
             }
@@ -128,7 +128,7 @@ impl Core {
 
     fn give_back_idle(&mut self) {
         let keys = self.entries.keys_where(|entry| entry.is_idle() && !self.is_kept(entry));
-        for &key in &keys {
+        for key in keys {
             let Some(entry) = self.entries.get(key) else { continue };
             match entry.state {
                 State::Waiting { until, .. } if self.lanes.has_turn(entry) => {
@@ -137,13 +137,7 @@ impl Core {
                 _ => self.give_back(key, self.now, false),
             }
         }
-        if !keys.is_empty() {
-            let entries = &self.entries;
-            self.timers.retain(
-                |timer| !matches!(timer.0.1, Timer::Due(key) if entries.get(key).is_none()),
-            );
-            self.advance_lanes();
-        }
+        self.advance_lanes();
     }
 
     fn cancel_handlers(&mut self) {

@@ -8,7 +8,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use super::entries::{Entry, State, Storage};
 use super::{Action, Core, Key, Notice};
-use crate::handler::{Failure, FailureKind};
+use crate::handler::{Exhaustion, Failure, FailureKind};
 
 #[derive(Default)]
 pub(super) struct Suspects {
@@ -72,9 +72,14 @@ impl Core {
                 let is_at_limit = entry.unexplained == limit && !flags.may_be_looked_at;
                 !flags.came_behind && (is_at_limit || entry.unexplained / 2 >= limit)
             }
-            _ => entry.attempts.solo_runs >= retries.solo_runs && !entry.has_unused_mark(),
+            Storage::InPlace => entry.attempts.solo_runs >= retries.solo_runs,
+            _ => entry.attempts.solo_runs >= retries.solo_runs_by_copy && !entry.has_unused_mark(),
         };
-        if is_condemned && retries.condemns {
+        if is_condemned && retries.exhaustion == Exhaustion::Acknowledge {
+            self.actions.push(Action::Report(Notice::KillerAcknowledged(entry.held.clone())));
+            return self.acknowledge(key);
+        }
+        if is_condemned && retries.exhaustion == Exhaustion::DeadLetter {
             let deliveries = match entry.storage {
                 Storage::Nowhere => entry.unexplained,
                 _ => retries.shared_deliveries.saturating_add(entry.attempts.solo_runs),
@@ -108,11 +113,19 @@ impl Core {
         let mut waiting = std::mem::take(&mut self.suspects.waiting);
         waiting.retain(|key| may_run(self, *key));
         self.suspects.waiting = waiting;
+        // If a suspect kills the process, no other message should be delivered again for it.
+        self.flush_acks();
 
         if let Solo::Marking(key) | Solo::Running(key) = self.suspects.solo {
             let entry = self.entries.get(key);
             if self.suspects.solo == Solo::Marking(key) && may_run(self, key) {
-                if entry.is_some_and(|it| !it.has_unstored_attempts() && self.may_start(it)) {
+                if entry.is_some_and(|it| !self.may_start(it)) {
+                    // A pause that keeps it here must not keep its mark and the permit too.
+                    self.suspects.solo = Solo::Running(key);
+                    self.take_back_mark(key);
+                    self.store_attempts(key);
+                    self.runnable.push(key);
+                } else if entry.is_some_and(|it| !it.has_unstored_attempts()) {
                     self.suspects.solo = Solo::Running(key);
                     self.run_single(key);
                 }
@@ -131,9 +144,8 @@ impl Core {
             return self.dispatch();
         }
 
-        // If a suspect kills the process, no other message should be delivered again for it.
-        self.flush_acks();
-        let next = self.least_suspected().filter(|_| self.jobs == 0 && self.is_all_settled());
+        let next =
+            (self.jobs == 0 && self.is_all_settled()).then(|| self.least_suspected()).flatten();
         match (self.suspects.solo, next) {
             (Solo::None, Some(_)) => {
                 self.suspects.solo = Solo::Requested;

@@ -53,7 +53,7 @@ impl ShardProcessor<'_> {
         self.update_state(|shard, _| shard.running = deliveries.len());
         let runner = &self.consumer.runner;
         if let Some(undecided) = runner.run(&deliveries, self.stop.cancelled()).await {
-            undecided.wait(runner, &deliveries, self.stop.cancelled()).await;
+            undecided.wait(runner, &deliveries, |_| self.stop.cancelled()).await;
         }
         deliveries
     }

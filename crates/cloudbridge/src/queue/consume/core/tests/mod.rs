@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use self::broker::Kind;
 use self::world::{Story, World};
-use crate::handler::{Exhaustion, FifoBatchGrouping, ListenerSettings, Needs, Retries};
 use crate::queue::Messaging;
+use crate::handler::{FifoBatchGrouping, ListenerSettings, Needs, Retries};
 use crate::queue::consume::plan::{Plan, PlanInputs};
 use crate::support::Status;
 
@@ -77,9 +77,7 @@ impl Setup {
             messaging: &Messaging::default(),
             max_attempts: Self::MAX_ATTEMPTS,
         };
-        let mut plan = Plan::new(&inputs, &self.kind.capabilities(self.ordered)).unwrap();
-        plan.follow(Exhaustion::DeadLetter);
-        plan
+        Plan::new(&inputs, &self.kind.capabilities(self.ordered)).unwrap()
     }
 
     fn stories(self) -> Vec<Story> {
