@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use self::broker::Kind;
 use self::world::{Story, World};
-use crate::queue::Messaging;
 use crate::handler::{FifoBatchGrouping, ListenerSettings, Needs, Retries};
+use crate::queue::Messaging;
 use crate::queue::consume::plan::{Plan, PlanInputs};
 use crate::support::Status;
 
