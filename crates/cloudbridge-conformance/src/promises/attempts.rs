@@ -188,9 +188,10 @@ async fn handled_after_many_deliveries(
     let (other, log) = (Raw::of(rig, queue, Duration::MAX).await?, Log::new());
     needs(other.capabilities().counts_deliveries, "it does not count deliveries")?;
     queue.send("suspect").await?;
-    for _ in 0..4 {
+    for round in 0..4 {
         let mut settlement = Settlement::new(other.take_one().await?.receipt, GIVE_BACK);
-        settlement.attempts = attempts;
+        // The last delivery stands for the solo run that died, which stores nothing.
+        settlement.attempts = attempts.filter(|_| round < 3);
         other.subscription.settle(vec![settlement]).await?.pop().context("no result")??;
     }
     other.subscription.close().await?;
