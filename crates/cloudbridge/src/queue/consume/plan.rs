@@ -359,8 +359,8 @@ impl RetryPlan {
         if max_attempts > broker_limit {
             warnings.push(format!(
                 "the queue's own redrive policy dead-letters after {broker_limit} deliveries, which \
-                 would pre-empt maxAttempts ({max_attempts}), so retries wait in the process; raise \
-                 the policy's limit"
+                 would pre-empt maxAttempts ({max_attempts}) wherever a retry or a restart costs a \
+                 delivery; raise the policy's limit"
             ));
         }
 
