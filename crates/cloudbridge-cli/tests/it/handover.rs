@@ -35,7 +35,9 @@ fn a_group_that_no_variable_can_hold_is_dead_lettered_and_the_rest_run() {
     assert!(ended.err.len() < 20_000);
     assert_eq!(ended.ok(), "usual\n");
     let letters = folder.json("dlq list q.dlq");
-    let errors = Vec::from_iter(letters.iter().map(|it| it["error"].as_str().unwrap()));
+    let mut errors = Vec::from_iter(letters.iter().map(|it| it["error"].as_str().unwrap()));
+    // They are of different groups, so either letter may be stored first.
+    errors.sort_unstable();
     let cause = "the variable CLOUDBRIDGE_GROUP cannot hold";
     assert_eq!(errors, [format!("{cause} 140000 bytes"), format!("{cause} a NUL")]);
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cloudbridge_core::clock;
+use futures_util::future::{FutureExt, join_all};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
@@ -134,6 +135,7 @@ impl Pump {
     /// Returns the terms of [`Action::Close`], if that is among them.
     fn act(&mut self, actions: &mut Vec<Action>) -> Option<(Instant, usize)> {
         let (inbox, mut jobs, mut recalls) = (&self.shared.inbox, Vec::new(), Vec::new());
+        let mut letters = Vec::new();
         for action in actions.drain(..) {
             match action {
                 Action::Run { members, is_last_chance } => {
@@ -146,7 +148,7 @@ impl Pump {
                 Action::Renew(batch) => self.calls.spawn(|calls| calls.renew(batch)),
                 Action::Copy(copies) => self.calls.spawn(|calls| calls.copy(copies)),
                 Action::DeadLetter { key, held, attempts, failure } => {
-                    self.calls.spawn(|calls| calls.dead_letter(key, held, attempts, failure));
+                    letters.push(self.calls.clone().dead_letter(key, held, attempts, failure));
                 }
                 Action::CheckConnections(leases) => {
                     let ended = leases.into_iter().filter(|(_, held)| held.lease.is_disconnected());
@@ -185,6 +187,10 @@ impl Pump {
                 Action::Report(notice) => log(&self.shared.context, notice),
                 Action::Close { deadline, unsettled } => return Some((deadline, unsettled)),
             }
+        }
+        // In one task, so that they share a send and begin in the order in which they failed.
+        if !letters.is_empty() {
+            self.calls.spawn(|_| join_all(letters).map(drop));
         }
         // Before this turn's jobs, which the core has made in the knowledge of what it recalls.
         if !recalls.is_empty() {
