@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use tracing::Span;
+use tracing::level_filters::LevelFilter;
 
 use super::{Delivery, Health, Verdict};
 use crate::support::Status;
@@ -11,6 +12,9 @@ use crate::telemetry::{Gauges, Handled, Probe};
 impl Probe {
     /// For one call of a handler, which is about to begin.
     pub(crate) fn process_span(&self, deliveries: &[Delivery], is_batch: bool) -> Span {
+        if !self.has_meters() && LevelFilter::current() < LevelFilter::INFO {
+            return Span::none();
+        }
         let messages = deliveries.iter().map(|delivery| Handled {
             message: delivery.message(),
             id: delivery.id(),

@@ -120,6 +120,10 @@ impl Probe {
         }
     }
 
+    pub(crate) fn has_meters(&self) -> bool {
+        self.meters.is_some()
+    }
+
     /// The present, if anything is timed.
     pub(crate) fn now(&self) -> Option<Instant> {
         self.meters.as_ref().map(|_| Instant::now())

@@ -99,7 +99,9 @@ impl Workers {
                     // The pump now waits for this thread, which the next handler may block.
                     step_aside().await;
                 } else {
-                    coop::consume_budget().now_or_never();
+                    if !has_waited {
+                        coop::consume_budget().now_or_never();
+                    }
                     now = at;
                     continue;
                 }

@@ -218,6 +218,8 @@ impl Entries {
     }
 
     /// Returns the state that it was in.
+    // Each caller knows the new state, so inlining spares every message several matches.
+    #[inline(always)]
     pub(super) fn set_state(&mut self, key: Key, state: State) -> Option<State> {
         let stage = state.stage();
         let before = std::mem::replace(&mut self.get_mut(key)?.state, state);

@@ -190,6 +190,7 @@ impl Core {
     }
 
     /// Moves an entry to another state, and removes it once nothing more can happen to it.
+    #[inline(always)]
     fn enter(&mut self, key: Key, state: State) {
         self.entries.set_state(key, state);
         self.review(key);
