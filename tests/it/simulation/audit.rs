@@ -20,6 +20,8 @@ struct History {
     dead_letters: u32,
     /// Copies that carry its attempts, whose originals may be acknowledged.
     copies: u32,
+    /// If it is given back before its dead letter is taken, it has to fail once more.
+    was_letter_refused: bool,
 }
 
 impl History {
@@ -106,20 +108,25 @@ impl Audit {
 
     pub(super) fn dead_lettered(&self, letter: &Message) {
         let (body, kind) = (letter.text().unwrap(), letter.header(headers::ERROR_TYPE).unwrap());
-        let runs = self.with(body, |history| {
+        let (runs, was_refused) = self.with(body, |history| {
             history.dead_letters += 1;
-            history.runs
+            (history.runs, history.was_letter_refused)
         });
         // A batch fails as a whole, also for members that it has not reached.
         let Scenario { is_harsh, batch, disturbances, broker, .. } = *self.scenario;
         if batch.is_none() && !(is_harsh && kind == "max-deliveries") {
             // A restart forgets the attempts that wait in the process, and a lost lease cuts a run short.
-            let is_exact = !is_harsh && (broker == Broker::Full || disturbances == 0);
+            let is_exact =
+                !is_harsh && (broker == Broker::Full && !was_refused || disturbances == 0);
             let is_spent = runs == MAX_ATTEMPTS || runs > MAX_ATTEMPTS && !is_exact;
             self.expect(is_spent, || {
                 format!("{body} was dead-lettered by {kind} after {runs} runs")
             });
         }
+    }
+
+    pub(super) fn letter_refused(&self, letter: &Message) {
+        self.with(letter.text().unwrap(), |history| history.was_letter_refused = true);
     }
 
     pub(super) fn acknowledged(&self, body: &str) {

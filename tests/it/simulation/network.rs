@@ -84,7 +84,8 @@ impl Faults for Network {
             batch.iter().for_each(|letter| self.audit.dead_lettered(&letter.message));
             Ok(results)
         };
-        self.carry(self.strikes(20), store).await
+        let results = self.carry(self.strikes(20), store).await;
+        results.inspect_err(|_| batch.iter().for_each(|it| self.audit.letter_refused(&it.message)))
     }
 
     async fn receive(
