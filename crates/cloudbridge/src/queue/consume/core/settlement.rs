@@ -12,6 +12,9 @@ use crate::handler::{DeadLetter, REST};
 
 /// The most settle requests, and apart from them renewals, that are out at once.
 pub(crate) const PARALLEL_CALLS: usize = 16;
+/// A part of a batch leaves at once while fewer calls than this are out. With one, a few groups wait
+/// for each other's answers. With many, a thousand groups split into calls that are too small.
+const PARTIAL_CALLS: usize = 4;
 /// The longest that a request waits for others to share its call. Short enough that a crash repeats
 /// little, and long enough to fill a batch under load.
 pub(crate) const LINGER: Duration = Duration::from_millis(20);
@@ -118,8 +121,7 @@ impl Core {
         let most = limits.max_settle_batch.max(1);
         let is_overdue = outbox.send_by.is_some_and(|at| at <= self.now);
         while outbox.calls_out < PARALLEL_CALLS && !outbox.requests.is_empty() {
-            // Beside a call that the broker is busy with, a part of a batch would only queue up.
-            let is_free = outbox.calls_out < limits.parallel_sends;
+            let is_free = outbox.calls_out < limits.parallel_sends.max(PARTIAL_CALLS);
             if !(outbox.requests.len() >= most || is_overdue || outbox.is_urgent && is_free) {
                 break;
             }
