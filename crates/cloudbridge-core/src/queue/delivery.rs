@@ -39,6 +39,9 @@ pub struct Receive {
     pub max_bytes: usize,
     /// A driver that can returns at most this many of one group; at least 1.
     pub max_per_group: usize,
+    /// A driver that can starts on at most this many groups, and fills the rest of `max` with
+    /// their followers; at least 1. It means nothing on a queue that is not ordered.
+    pub max_groups: usize,
     /// How long to wait for the first message.
     pub wait: Duration,
     /// Cancelled when the call should return early. Whatever it has leased by then, it returns.
@@ -51,8 +54,9 @@ pub struct Receive {
 impl Receive {
     /// A poll with no limit on bytes or groups.
     pub fn new(max: usize, wait: Duration) -> Self {
-        let stop = CancellationToken::new();
-        Self { max, max_bytes: usize::MAX, max_per_group: usize::MAX, wait, stop, poll_id: 0 }
+        let (stop, [max_bytes, max_per_group, max_groups]) =
+            (CancellationToken::new(), [usize::MAX; 3]);
+        Self { max, max_bytes, max_per_group, max_groups, wait, stop, poll_id: 0 }
     }
 }
 
@@ -127,17 +131,30 @@ impl Received {
 
 /// A driver's proof of one delivery, of any type that it likes.
 #[derive(Clone)]
-pub struct Receipt(Arc<dyn Any + Send + Sync>);
+pub struct Receipt {
+    value: Arc<dyn Any + Send + Sync>,
+    place: usize,
+}
 
 impl Receipt {
     /// Wraps the driver's own value.
     pub fn new(value: impl Any + Send + Sync) -> Self {
-        Self(Arc::new(value))
+        Self::at(Arc::new(value), 0)
+    }
+
+    /// For one of several deliveries that share a value, as those of one lease do.
+    pub fn at(shared: Arc<impl Any + Send + Sync>, place: usize) -> Self {
+        Self { value: shared, place }
+    }
+
+    /// Which of the deliveries that share its value this is.
+    pub fn place(&self) -> usize {
+        self.place
     }
 
     /// The driver's own value, or `None` for another driver's receipt.
     pub fn get<T: Any>(&self) -> Option<&T> {
-        self.0.downcast_ref()
+        self.value.downcast_ref()
     }
 }
 
@@ -200,6 +217,7 @@ pub enum Action {
     },
     /// In one step, remove the message and send another to a queue that
     /// [`Queue::can_move_to`](super::Queue::can_move_to) allows. If the lease is lost, nothing is sent.
+    /// If the other queue is missing or refuses the message, the entry fails and its lease goes on.
     Move {
         /// The other queue.
         to: Box<QueueSpec>,

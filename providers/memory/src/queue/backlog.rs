@@ -179,7 +179,8 @@ impl Backlog {
 
     /// The offers, oldest first, and then their followers, a group at a time in turn.
     fn choose(&self, request: &Receive) -> Vec<Key> {
-        let mut offers = self.offers.iter().map(|&(_, key)| (key, 1));
+        let most = if self.groups.is_empty() { usize::MAX } else { request.max_groups };
+        let mut offers = self.offers.iter().take(most).map(|&(_, key)| (key, 1));
         let (mut followers, mut chosen, mut bytes) = (VecDeque::new(), Vec::new(), 0);
         while let Some((key, place)) = offers.next().or_else(|| followers.pop_front()) {
             if !self.is_visible(key) {
