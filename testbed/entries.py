@@ -11,7 +11,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 SOURCES = Path(__file__).resolve().parent
-HOME = SOURCES.parent / ".testbed"
+# Resolved, so that several checkouts can link to one installation.
+HOME = (SOURCES.parent / ".testbed").resolve()
 
 
 class TestbedError(Exception):
