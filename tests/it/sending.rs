@@ -72,6 +72,51 @@ async fn a_group_keeps_its_order_across_parallel_requests() {
     assert_eq!(bodies(&cloud, "q.fifo").await, numbers(95).join(" "));
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_group_in_a_slow_request_holds_up_no_other() {
+    struct SlowForA;
+    #[async_trait]
+    impl Faults for SlowForA {
+        fn capabilities(&self, queue: &str, capabilities: &mut cloudbridge::Capabilities) {
+            Broker::Narrow.capabilities(queue, capabilities);
+        }
+
+        async fn send(&self, _: &str, real: &dyn Queue, batch: Vec<Outgoing>) -> Sent {
+            if batch.iter().any(|it| it.message.group() == Some("A")) {
+                tokio::time::sleep(secs(10)).await;
+            }
+            real.send(batch).await
+        }
+    }
+    let (cloud, log) = (faulty(SlowForA).await, Log::<String>::new());
+    let sends = grouped("A1 A2 B1 A3 C1").into_iter().zip(0..).map(async |(message, place)| {
+        tokio::time::sleep(millis(100 * place)).await;
+        cloud.queue("q.fifo").send(message.clone()).await.unwrap();
+        log.note(message.text().unwrap());
+    });
+    join_all(sends).await;
+    assert_eq!(log.times(), [0, 0, 10, 20, 20]);
+    assert_eq!(bodies(&cloud, "q.fifo").await, "B1 C1 A1 A2 A3");
+}
+
+#[tokio::test(start_paused = true)]
+async fn tasks_that_send_one_after_another_stay_in_one_request() {
+    let (cloud, spy) = spied(Broker::Full).await;
+    spy.add_latency(millis(10));
+    let sender = |place: u64| {
+        let queue = cloud.queue("q");
+        tokio::spawn(async move {
+            // They begin apart, which would keep them in two cohorts for good.
+            tokio::time::sleep(millis(place % 5)).await;
+            for _ in 0..50 {
+                queue.send("x").await.unwrap();
+            }
+        })
+    };
+    join_all((0..64).map(sender)).await.into_iter().for_each(Result::unwrap);
+    assert!(spy.sends.len() <= 52, "{:?}", spy.sends.entries());
+}
+
 type Sent = Result<Vec<Result<String>>>;
 
 /// Fails each of these bodies once, with this kind, in requests of two.

@@ -9,6 +9,7 @@ use humantime::format_duration;
 use uuid::Uuid;
 
 use crate::store::object::ObjectUrl;
+use crate::support::fresh_id;
 use crate::telemetry::TraceHeaders;
 use crate::wire::{self, Format, Unwrapped};
 use crate::{Bytes, Error, ErrorKind, Message, Result, headers};
@@ -138,7 +139,6 @@ impl Draft {
         format: &dyn Format,
         stored_at: Option<&ObjectUrl>,
     ) -> Result<Outgoing> {
-        let fresh_id = || Uuid::new_v4().to_string();
         let (mut unwrapped, delay, deduplication_id) = match self {
             Self::Refused(error, _) => return Err(error),
             Self::New(message, mut options) => {

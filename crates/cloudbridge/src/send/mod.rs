@@ -1,7 +1,9 @@
 //! From a message to a driver's `send`: drafts, the claim check, and the sender that batches.
 
+mod batcher;
 mod claim_check;
 mod draft;
+mod line;
 pub(crate) mod sender;
 
 pub(crate) use self::claim_check::ClaimCheck;

@@ -1,12 +1,13 @@
 //! Lets concurrent sends share requests, within the driver's limits of count and bytes.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
+use super::batcher::{Batcher, Carrier};
+use super::line::Item;
 use crate::link::{Caller, Link, Repeat, Tries};
-use crate::support::batcher::{BatchProcessor, Batcher};
 use crate::support::lock;
 use crate::{Error, ErrorKind, Result};
 
@@ -57,13 +58,12 @@ struct Entry<O: Producer> {
 impl<O: Producer> Sender<O> {
     pub(crate) fn new(producer: O, link: &Link) -> Self {
         let (limits, caller) = (producer.limits(), link.caller.clone());
-        let requests = Requests { producer, limits, caller, busy_groups: Mutex::default() };
         let room = Arc::new(Semaphore::new(BUFFER_BYTES as usize));
-        Self { batcher: Batcher::new(requests, limits.parallel), room }
+        Self { batcher: Batcher::new(Requests { producer, caller }, limits), room }
     }
 
     pub(crate) fn producer(&self) -> &O {
-        &self.batcher.processor().producer
+        &self.batcher.carrier.producer
     }
 
     /// With `keeps_order`, nothing of a group is sent after one of its items has failed.
@@ -128,63 +128,27 @@ impl<O: Producer> Sending<'_, O> {
 
 struct Requests<O> {
     producer: O,
-    limits: BatchLimits,
     caller: Caller,
-    /// A group is in one request at a time, or requests could overtake each other.
-    busy_groups: Mutex<HashSet<String>>,
 }
 
-impl<O: Producer> BatchProcessor for Requests<O> {
+impl<O: Producer> Carrier for Requests<O> {
     type Item = Entry<O>;
 
-    fn is_worth_a_call(&self, waiting: usize) -> bool {
-        waiting >= self.limits.max_batch
-    }
-
-    fn take(&self, waiting: &mut VecDeque<Entry<O>>) -> Vec<Entry<O>> {
-        let mut busy = lock(&self.busy_groups);
-        let (mut batch, mut bytes) = (Vec::new(), 0);
-        while let Some(entry) = waiting.pop_front_if(|entry| {
-            bytes += entry.size;
-            let fits = batch.len() < self.limits.max_batch && bytes <= self.limits.max_bytes;
-            (fits || batch.is_empty()) && entry.group().is_none_or(|group| !busy.contains(group))
-        }) {
-            if entry.is_behind_a_failure() {
-                entry.finish(Err(behind_a_failure()));
-            } else {
-                batch.push(entry);
-            }
+    async fn carry(&self, mut batch: Vec<Entry<O>>, mut answering: impl FnMut() + Send) {
+        for entry in batch.extract_if(.., |entry| entry.is_behind_a_failure()) {
+            entry.finish(Err(behind_a_failure()));
         }
-        busy.extend(batch.iter().filter_map(Entry::group).map(str::to_owned));
-        batch
-    }
-
-    async fn process(&self, mut batch: Vec<Entry<O>>) {
-        let groups = batch.iter().filter_map(Entry::group).map(str::to_owned).collect();
-        let _busy = Busy { all: &self.busy_groups, groups };
         let mut tries = self.caller.tries(Repeat::Send);
-        loop {
+        while !batch.is_empty() {
             let request = batch.iter().map(|entry| entry.item.clone()).collect();
             let results = self.producer.send(request).await;
+            answering();
             let errors: Vec<Error>;
             (batch, errors) = settle(batch, results, &tries).into_iter().unzip();
-            if batch.is_empty() {
-                return;
+            if !batch.is_empty() {
+                tries.back_off(&errors).await;
             }
-            tries.back_off(&errors).await;
         }
-    }
-}
-
-/// Frees a request's groups, also when its runtime ends under it.
-struct Busy<'a> {
-    all: &'a Mutex<HashSet<String>>,
-    groups: HashSet<String>,
-}
-
-impl Drop for Busy<'_> {
-    fn drop(&mut self) {
-        lock(self.all).retain(|group| !self.groups.contains(group));
     }
 }
 
@@ -194,7 +158,7 @@ fn settle<O: Producer>(
     results: Vec<Result<O::Id>>,
     tries: &Tries,
 ) -> Vec<(Entry<O>, Error)> {
-    let mut again = Vec::new();
+    let (mut again, has_failures) = (Vec::new(), results.iter().any(Result::is_err));
     // Backwards, to know which entries a later one of their group has already overtaken.
     let mut accepted_groups = HashSet::new();
     for (mut entry, result) in batch.into_iter().zip(results).rev() {
@@ -212,7 +176,7 @@ fn settle<O: Producer>(
             }
             Err(error) => entry.finish(Err(error)),
             Ok(id) => {
-                accepted_groups.extend(entry.group().map(str::to_owned));
+                accepted_groups.extend(entry.group().filter(|_| has_failures).map(str::to_owned));
                 entry.finish(Ok(id));
             }
         }
@@ -221,11 +185,17 @@ fn settle<O: Producer>(
     again
 }
 
-impl<O: Producer> Entry<O> {
+impl<O: Producer> Item for Entry<O> {
+    fn size(&self) -> usize {
+        self.size
+    }
+
     fn group(&self) -> Option<&str> {
         O::group(&self.item)
     }
+}
 
+impl<O: Producer> Entry<O> {
     fn is_behind_a_failure(&self) -> bool {
         let broken = self.broken_groups.as_ref().zip(self.group());
         broken.is_some_and(|(broken, group)| lock(broken).contains(group))

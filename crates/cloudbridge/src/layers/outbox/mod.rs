@@ -18,7 +18,6 @@ pub use cloudbridge_core::outbox::{
     Claim, Commits, Failed, InboxTransaction, OutboxStatus, OutboxStore, OutboxTransaction, Record,
     Row, RowId,
 };
-use uuid::Uuid;
 
 pub use self::inbox::Inbox;
 pub use self::publish::Flushed;
@@ -30,6 +29,7 @@ pub use self::transport::Transport;
 use super::babel::Publication;
 use crate::link::{Link, Supervised};
 use crate::queue::QueueRegistry;
+use crate::support::fresh_id;
 use crate::telemetry::TraceHeaders;
 use crate::{Error, Result, headers};
 
@@ -104,7 +104,7 @@ impl Outbox {
             message = message.with_group(queue);
         }
         let own_id = message.header(headers::BQ_MESSAGE_ID).filter(|_| is_envelope);
-        let id = own_id.map_or_else(|| Uuid::new_v4().to_string(), str::to_owned);
+        let id = own_id.map_or_else(fresh_id, str::to_owned);
         if !is_envelope {
             message = message.with_header(headers::MESSAGE_ID, &id);
         }
