@@ -1,5 +1,6 @@
 mod imports;
 mod layers;
+mod limits;
 mod mistakes;
 mod names;
 mod providers;

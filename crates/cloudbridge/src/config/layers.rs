@@ -1,12 +1,13 @@
 //! Gathers the layers, weakest first: the file, the profile's file, variables, code.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::path::{Path, PathBuf};
 
 use tokio::io::AsyncReadExt;
 
 use super::documents::{Effect, Place};
+use super::entries::EntryNames;
 use super::properties::escape;
 use super::property::{Origin, Property, Segment, Value, mistake, same_key};
 use super::schema::Schema;
@@ -62,8 +63,11 @@ impl Sources {
             properties.extend(checked(document, schema)?);
         }
         let in_files = properties.len();
+        let mut entries = EntryNames::default();
+        properties.iter().for_each(|property| entries.add(property));
         for (name, value) in &self.variables {
-            properties.extend(from_variable(name, value, schema, &properties)?);
+            let property = from_variable(name, value, schema, &entries)?;
+            properties.extend(property.inspect(|property| entries.add(property)));
         }
         for (key, value) in &self.code {
             let (path, value) = (Segment::parse(key), Value::Text(value.clone()));
@@ -149,6 +153,7 @@ async fn read(path: &Path) -> io::Result<String> {
 }
 
 pub(super) fn checked(document: Vec<Property>, schema: &Schema) -> Result<Vec<Property>> {
+    document.iter().try_for_each(|it| Property::check_length(&it.path, &it.origin))?;
     let mut document = Vec::from_iter(document.into_iter().flat_map(spring::modernise));
     let mut seen = HashMap::new();
     for property in document.iter_mut().filter(|property| property.is_under(&["cloud"])) {
@@ -187,7 +192,7 @@ fn from_variable(
     name: &str,
     value: &str,
     schema: &Schema,
-    known: &[Property],
+    known: &EntryNames,
 ) -> Result<Option<Property>> {
     const MAX_WORDS: usize = 32;
     let spelt =
@@ -197,15 +202,10 @@ fn from_variable(
         return Ok(None);
     }
     // A variable cannot spell `order-events`, so it takes the name of the entry that it resembles.
-    let resembling = |section: &[String], spelt: &str| {
-        let section: Vec<_> = section.iter().map(String::as_str).collect();
-        let siblings = known.iter().filter(|property| property.is_under(&section));
-        let names = siblings.filter_map(Property::entry_name);
-        BTreeSet::from_iter(names.filter(|name| same_key(name, spelt)))
-    };
+    let resembling = |section: &[String], spelt: &str| known.resembling(&section[1], spelt);
     let name_for = |section: &[String], words: &[&str]| {
         let spelt = words.join("-");
-        resembling(section, &spelt).first().map_or_else(|| spelt.to_lowercase(), |&it| it.into())
+        resembling(section, &spelt).next().map_or_else(|| spelt.to_lowercase(), Into::into)
     };
     let Some(path) = schema.match_words(&words, Vec::new(), &name_for) else { return Ok(None) };
     let property = Property {

@@ -5,6 +5,8 @@ const MAX_DEPTH: usize = 16;
 /// Placeholders that multiply each other are refused at these, long before they cost anything.
 const MAX_LOOKUPS: usize = 1000;
 const MAX_BYTES: usize = 1 << 20;
+/// What a lookup costs, even of an empty value.
+const LOOKUP_BYTES: usize = 64;
 
 /// What a name stands for.
 pub(super) enum Found<'a> {
@@ -19,6 +21,8 @@ pub(super) enum Found<'a> {
 pub(super) struct Expander<'a, F> {
     lookup: F,
     lookups: usize,
+    /// The size of the values that those have found.
+    found_bytes: usize,
     /// Every name whose value went into the result.
     pub(super) used: Vec<&'a str>,
     /// The imported values that did.
@@ -27,7 +31,7 @@ pub(super) struct Expander<'a, F> {
 
 impl<'a, F: Fn(&str) -> Option<Found<'a>>> Expander<'a, F> {
     pub(super) fn new(lookup: F) -> Self {
-        Self { lookup, lookups: 0, used: Vec::new(), imported: Vec::new() }
+        Self { lookup, lookups: 0, found_bytes: 0, used: Vec::new(), imported: Vec::new() }
     }
 
     /// The error names a placeholder, never a value.
@@ -35,6 +39,13 @@ impl<'a, F: Fn(&str) -> Option<Found<'a>>> Expander<'a, F> {
         let mut text = String::new();
         self.append(template, 0, &mut text)?;
         Ok(text)
+    }
+
+    /// About how many bytes it takes to expand `template`, or to find that this fails.
+    pub(super) fn cost_of(mut self, template: &'a str) -> usize {
+        // Whoever reads the value gets its error.
+        drop(self.expand(template));
+        self.found_bytes + self.lookups * LOOKUP_BYTES
     }
 
     fn append(&mut self, mut rest: &'a str, depth: usize, text: &mut String) -> Result<(), String> {
@@ -58,12 +69,17 @@ impl<'a, F: Fn(&str) -> Option<Found<'a>>> Expander<'a, F> {
                     "`${{{name}}}` refers to itself, or nests over {MAX_DEPTH} deep"
                 ));
             }
-            if self.lookups > MAX_LOOKUPS || text.len() > MAX_BYTES {
+            if self.lookups > MAX_LOOKUPS || self.found_bytes > MAX_BYTES {
                 return Err(format!(
                     "expands past {MAX_LOOKUPS} placeholders or {MAX_BYTES} bytes"
                 ));
             }
             let found = (self.lookup)(name).inspect(|_| self.used.push(name));
+            self.found_bytes += match found {
+                Some(Found::Literal(text) | Found::Template(text)) => text.len(),
+                Some(Found::Secret(bytes)) => bytes.len(),
+                None => 0,
+            };
             match found.or(default.map(Found::Template)) {
                 Some(Found::Literal(value)) => text.push_str(value),
                 Some(Found::Template(value)) => self.append(value, depth + 1, text)?,

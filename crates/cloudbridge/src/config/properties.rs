@@ -4,11 +4,14 @@ use std::collections::{BTreeMap, HashMap};
 
 use cloudbridge_core::secret::SecretValue;
 
+use super::entries::EntryNames;
 use super::placeholder::{Expander, Found};
 use super::property::{Origin, Property, Segment, Value, entry_in, fold, mistake};
 use super::view::View;
 use super::{import, region, secret};
 use crate::Result;
+
+const MAX_EXPANSION: usize = 16 << 20;
 
 /// A value with its placeholders expanded.
 #[derive(Clone)]
@@ -22,8 +25,9 @@ pub(super) struct Text {
 /// All layers, weakest first, with the variables that placeholders can name.
 pub(super) struct Properties {
     pub(super) all: Vec<Property>,
-    /// The strongest property for each folded key.
-    by_key: HashMap<String, usize>,
+    /// The properties of each folded key, weakest first.
+    by_key: HashMap<String, Vec<usize>>,
+    entries: EntryNames,
     /// What Spring's keys and variables give to an `aws` section that has no region of its own.
     pub(super) spring_regions: Vec<Property>,
     pub(super) variables: BTreeMap<String, String>,
@@ -31,9 +35,31 @@ pub(super) struct Properties {
 
 impl Properties {
     pub(super) fn new(all: Vec<Property>, variables: BTreeMap<String, String>) -> Self {
-        let by_key = all.iter().enumerate().map(|(at, p)| (fold_path(&p.key()), at)).collect();
+        let (mut by_key, mut entries) = (HashMap::<_, Vec<_>>::new(), EntryNames::default());
+        for (at, property) in all.iter().enumerate() {
+            by_key.entry(fold_path(&property.key())).or_default().push(at);
+            entries.add(property);
+        }
         let spring_regions = region::of_spring(&all, &variables);
-        Self { all, by_key, spring_regions, variables }
+        Self { all, by_key, entries, spring_regions, variables }
+    }
+
+    /// Each value is limited by itself, but many of them can name the same large one.
+    pub(super) fn check_expansion(self) -> Result<Self> {
+        let (mut waiting, mut cost) = (Vec::from_iter(self.all.iter().rev()), 0);
+        while let Some(property) = waiting.pop() {
+            match &property.value {
+                Value::List(items) => waiting.extend(items.iter().flatten()),
+                Value::Text(written) => cost += self.expander().cost_of(written),
+                Value::Empty | Value::Secret(_) => {}
+            }
+            if cost > MAX_EXPANSION {
+                let most = MAX_EXPANSION >> 20;
+                let problem = format!("with this key, placeholders expand past {most} MiB in all");
+                return Err(property.mistake(problem));
+            }
+        }
+        Ok(self)
     }
 
     pub(super) fn at(&self, key: &str) -> View<'_> {
@@ -47,20 +73,24 @@ impl Properties {
     /// The queue, stream or connection whose exact name `key` has, if there is one.
     pub(super) fn entry_named_in(&self, key: &str) -> Option<String> {
         let path = Segment::parse(key);
-        let (entry, section) = (entry_in(&path)?, ["cloud", &path[1].text]);
+        let (entry, section) = (entry_in(&path)?, &path[1].text);
         // A name can have dots, unless brackets show where it ends.
         let longest = if key.contains(".[") { entry.len().min(1) } else { entry.len() };
-        (1..=longest).rev().map(|parts| Segment::join(&entry[..parts])).find(|name| {
-            self.all.iter().any(|it| it.entry_name() == Some(name) && it.is_under(&section))
-        })
+        (1..=longest)
+            .rev()
+            .map(|parts| Segment::join(&entry[..parts]))
+            .find(|name| self.entries.resembling(section, name).any(|known| known == name))
     }
 
     /// The property that a placeholder names.
     fn named(&self, key: &str) -> Option<&Property> {
         let folded = fold_path(key);
         let folded = if folded == region::OLD_KEY { region::KEY } else { &folded };
-        let found = self.all.get(*self.by_key.get(folded)?)?;
-        if found.entry_name().is_some() { self.at(key).own() } else { Some(found) }
+        let mut alike = self.by_key.get(folded)?.iter().rev().filter_map(|at| self.all.get(*at));
+        match self.entry_named_in(key) {
+            Some(name) => alike.find(|it| it.entry_name() == Some(&name)),
+            None => alike.next(),
+        }
     }
 
     pub(super) fn text_of(&self, property: &Property, key: &str) -> Result<Option<Text>> {
@@ -95,8 +125,8 @@ impl Properties {
         })
     }
 
-    pub(super) fn expand(&self, template: &str, key: &str) -> Result<Text, String> {
-        let mut expander = Expander::new(|name| {
+    fn expander<'a>(&'a self) -> Expander<'a, impl Fn(&str) -> Option<Found<'a>>> {
+        Expander::new(|name| {
             if let Some(value) = self.variables.get(name) {
                 return Some(Found::Literal(value));
             }
@@ -105,7 +135,11 @@ impl Properties {
                 Value::Secret(value) => Some(Found::Secret(value.as_bytes())),
                 _ => None,
             }
-        });
+        })
+    }
+
+    pub(super) fn expand(&self, template: &str, key: &str) -> Result<Text, String> {
+        let mut expander = self.expander();
         let value = expander.expand(template)?;
         let mut names = expander.used.into_iter().chain([key]);
         let imported = expander.imported;

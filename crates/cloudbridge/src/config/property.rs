@@ -8,6 +8,9 @@ use cloudbridge_core::secret::SecretValue;
 
 use crate::{Error, ErrorKind};
 
+const MAX_KEY_PARTS: usize = 64;
+const MAX_KEY_BYTES: usize = 1024;
+
 /// Where a setting came from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -113,6 +116,18 @@ impl Property {
         Segment::join(&self.path)
     }
 
+    /// Much of the work on a key grows with the square of its parts, and each key below repeats it.
+    pub(super) fn check_length(path: &[Segment], origin: &Origin) -> Result<(), Error> {
+        let bytes: usize = path.iter().map(|segment| segment.text.len() + 1).sum();
+        if path.len() <= MAX_KEY_PARTS && bytes <= MAX_KEY_BYTES {
+            return Ok(());
+        }
+        let key = Segment::join(path);
+        let start = format!("{}...", &key[..key.floor_char_boundary(40)]);
+        let problem = format!("a key can have {MAX_KEY_PARTS} parts and {MAX_KEY_BYTES} bytes");
+        Err(mistake(origin, &start, problem))
+    }
+
     pub(super) fn is_under(&self, prefix: &[&str]) -> bool {
         self.path.len() >= prefix.len()
             && self.path.iter().zip(prefix).all(|(segment, name)| same_key(&segment.text, name))
@@ -151,7 +166,7 @@ pub(super) fn fold(key: &str) -> impl Iterator<Item = char> + '_ {
 }
 
 pub(super) fn same_key(a: &str, b: &str) -> bool {
-    fold(a).eq(fold(b))
+    a == b || fold(a).eq(fold(b))
 }
 
 /// The candidate that looks most like `word`.

@@ -31,7 +31,7 @@ impl Stack {
         let ignored = sources.ignored.clone();
         let mut stack = Self { schema, layers, variables, imports: Vec::new(), ignored };
 
-        let without_secrets = stack.with(Vec::new());
+        let without_secrets = stack.with(Vec::new())?;
         let entries = import::entries(&without_secrets)?;
         let timeout = without_secrets.at("cloud.messaging.callTimeout").bind::<DurationSetting>();
         let call_timeout = timeout.map_or(DEFAULT_CALL_TIMEOUT, |set| set.0);
@@ -45,7 +45,7 @@ impl Stack {
             let local = local.map(|entry| import(entry, files.clone())).collect();
             known = import::fetch(local, &stack.schema).await?;
         }
-        let so_far = stack.with(known).without_unresolved();
+        let so_far = stack.with(known)?.without_unresolved();
 
         let mut drivers = HashMap::from([(FILE, files)]);
         for entry in &entries {
@@ -70,16 +70,16 @@ impl Stack {
 
     /// Fetches every secret, and returns all layers with them.
     pub(super) async fn fetch(&self) -> Result<Properties> {
-        Ok(self.with(import::fetch(self.imports.clone(), &self.schema).await?))
+        self.with(import::fetch(self.imports.clone(), &self.schema).await?)
     }
 
-    fn with(&self, imported: Vec<Property>) -> Properties {
+    fn with(&self, imported: Vec<Property>) -> Result<Properties> {
         let Layers { files, overrides } = self.layers.clone();
         let mut all = [files, imported, overrides].concat();
         for key in &self.ignored {
             let section = Vec::from_iter(key.split('.'));
             all.retain(|it| matches!(it.origin, Origin::Code) || !it.is_under(&section));
         }
-        Properties::new(all, self.variables.clone())
+        Properties::new(all, self.variables.clone()).check_expansion()
     }
 }

@@ -29,7 +29,7 @@ pub(super) fn parse(path: &Path, text: &str) -> Result<Vec<Vec<Property>>> {
     let file = File { path: path.into(), text };
     let flatten = |document: &Spanned<Node>| match document.value {
         Node::Map(_) | Node::Null => {
-            let mut properties = file.properties(document);
+            let mut properties = file.properties(document)?;
             properties.retain(|property| !property.path.is_empty());
             // Text from a web page has them, and to YAML they are part of the key.
             let is_indent = |segment: &Segment| segment.text.starts_with('\u{a0}');
@@ -51,10 +51,10 @@ struct File<'a> {
 }
 
 impl File<'_> {
-    fn properties(&self, node: &Spanned<Node>) -> Vec<Property> {
+    fn properties(&self, node: &Spanned<Node>) -> Result<Vec<Property>> {
         let mut found = Vec::new();
-        self.collect(node, node.referenced.line(), &mut Vec::new(), &mut found);
-        found
+        self.collect(node, node.referenced.line(), &mut Vec::new(), &mut found)?;
+        Ok(found)
     }
 
     fn collect(
@@ -63,24 +63,28 @@ impl File<'_> {
         line: u64,
         path: &mut Vec<Segment>,
         found: &mut Vec<Property>,
-    ) {
+    ) -> Result<()> {
+        let origin = Origin::File { path: self.path.clone(), line };
+        Property::check_length(path, &origin)?;
         let value = match &node.value {
             Node::Map(entries) if !entries.is_empty() => {
                 for (key, child) in entries {
                     let depth = path.len();
                     path.extend(Segment::parse(&key.value));
-                    self.collect(child, key.referenced.line(), path, found);
+                    self.collect(child, key.referenced.line(), path, found)?;
                     path.truncate(depth);
                 }
-                return;
+                return Ok(());
             }
             Node::Map(_) | Node::Null => Value::Empty,
             Node::Text(text) => Value::Text(text.clone()),
             Node::Typed(parsed) => Value::Text(self.as_written(node).unwrap_or(parsed).to_owned()),
-            Node::List(items) => Value::List(items.iter().map(|i| self.properties(i)).collect()),
+            Node::List(items) => {
+                Value::List(items.iter().map(|i| self.properties(i)).collect::<Result<_>>()?)
+            }
         };
-        let origin = Origin::File { path: self.path.clone(), line };
         found.push(Property { path: path.clone(), value, origin });
+        Ok(())
     }
 
     fn as_written(&self, node: &Spanned<Node>) -> Option<&str> {
