@@ -71,6 +71,6 @@ impl Connection for Disk {
     }
 
     async fn objects(&self) -> Result<Arc<dyn ObjectDriver>> {
-        Ok(Arc::new(Files))
+        Ok(Arc::new(Files::default()))
     }
 }

@@ -1,6 +1,8 @@
 //! Walks folders in the order of their keys. It follows links to files, but not to folders.
 
+use std::collections::VecDeque;
 use std::path::Path;
+use std::sync::Mutex;
 use std::{fs, io};
 
 use cloudbridge_core::object::Listed;
@@ -8,19 +10,46 @@ use cloudbridge_core::{Cursor, Page};
 
 use super::info_of;
 use super::write::UNFINISHED;
+use crate::support::lock;
 
-/// Each page reads its folders anew, so pages are large.
 const PAGE_ITEMS: usize = 10_000;
+/// A listing that its reader has dropped is forgotten once this many others have paused.
+const MAX_PAUSED: usize = 8;
+
+/// What each listing has read of its folders and not yet given, so that a large folder is read and
+/// sorted once and not for each page. A listing that is not here reads its folders again.
+#[derive(Default)]
+pub(super) struct Walks(Mutex<VecDeque<(Cursor, Vec<String>)>>);
+
+impl Walks {
+    fn resume(&self, from: &Cursor) -> Option<Vec<String>> {
+        let mut paused = lock(&self.0);
+        let at = paused.iter().position(|(cursor, _)| cursor == from)?;
+        paused.remove(at).map(|(_, waiting)| waiting)
+    }
+
+    /// The cursor is a random number, a space, and the last key that was given.
+    fn pause(&self, after: &str, waiting: Vec<String>) -> Cursor {
+        let (cursor, mut paused) =
+            (Cursor::new(format!("{} {after}", fastrand::u64(..))), lock(&self.0));
+        paused.truncate(MAX_PAUSED - 1);
+        paused.push_front((cursor.clone(), waiting));
+        cursor
+    }
+}
 
 pub(super) fn page(
+    walks: &Walks,
     root: &str,
     prefix: &str,
     is_recursive: bool,
     from: Option<Cursor>,
 ) -> io::Result<Page<Listed>> {
-    let after = from.as_ref().map_or("", Cursor::as_str);
-    let top = &prefix[..prefix.rfind('/').map_or(0, |slash| slash + 1)];
-    let mut waiting = keys_in(root, top, prefix)?;
+    let after = from.as_ref().and_then(|from| from.as_str().split_once(' ')).unwrap_or_default().1;
+    let mut waiting = match from.as_ref().and_then(|from| walks.resume(from)) {
+        Some(waiting) => waiting,
+        None => keys_in(root, &prefix[..prefix.rfind('/').map_or(0, |slash| slash + 1)], prefix)?,
+    };
 
     let mut items = Vec::new();
     while let Some(key) = waiting.pop() {
@@ -37,7 +66,7 @@ pub(super) fn page(
             items.push(Listed::new(key, Some(info_of(&file)?)));
         }
         if items.len() == PAGE_ITEMS {
-            let next = items.last().map(|last| Cursor::new(&last.key));
+            let next = items.last().map(|last| walks.pause(&last.key, waiting));
             return Ok(Page::new(items, next));
         }
     }
@@ -80,5 +109,26 @@ fn unless_gone<T>(result: io::Result<T>) -> io::Result<Option<T>> {
             Ok(None)
         }
         found => found.map(Some),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folder_is_read_once_unless_its_listing_was_forgotten() {
+        let (folder, walks) = (tempfile::tempdir().unwrap(), Walks::default());
+        let root = format!("{}/", folder.path().display());
+        let create = |name: String| drop(fs::File::create(folder.path().join(name)).unwrap());
+        (0..=PAGE_ITEMS).for_each(|number| create(format!("{number:05}")));
+        let next = page(&walks, &root, "", true, None).unwrap().next;
+        create("late".into());
+        let rest = || {
+            let items = page(&walks, &root, "", true, next.clone()).unwrap().items;
+            Vec::from_iter(items.into_iter().map(|item| item.key))
+        };
+        assert_eq!(rest(), ["10000"]);
+        assert_eq!(rest(), ["10000", "late"]);
     }
 }

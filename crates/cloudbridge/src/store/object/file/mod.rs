@@ -22,7 +22,10 @@ use crate::{Bytes, Error, ErrorKind, Result, support};
 /// Its value is [`Metadata`] as JSON.
 const ATTRIBUTE: &str = "user.cloudbridge.v1";
 
-pub(crate) struct Files;
+#[derive(Default)]
+pub(crate) struct Files {
+    walks: Arc<list::Walks>,
+}
 
 #[async_trait]
 impl ObjectDriver for Files {
@@ -75,8 +78,8 @@ impl ObjectDriver for Files {
         if let Some((folder, _)) = prefix.key.rsplit_once('/') {
             changeable_path_of(&Location::new(&prefix.bucket, folder))?;
         }
-        let (root, prefix) = (root_of(prefix), prefix.key.clone());
-        support::on_disk(move || list::page(root, &prefix, is_recursive, from)).await
+        let (walks, root, prefix) = (self.walks.clone(), root_of(prefix), prefix.key.clone());
+        support::on_disk(move || list::page(&walks, root, &prefix, is_recursive, from)).await
     }
 
     async fn delete(&self, at: &Location) -> Result<()> {
