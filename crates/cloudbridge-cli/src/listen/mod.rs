@@ -22,7 +22,7 @@ use cloudbridge::prelude::*;
 
 use self::child::{Program, execute};
 use self::monitor::MonitorOptions;
-use self::print::print;
+use self::print::{Printer, print, print_batch};
 pub(crate) use self::stream::ListenToStream;
 use crate::signal;
 use crate::terminal::{Terminal, counted};
@@ -30,7 +30,7 @@ use crate::terminal::{Terminal, counted};
 #[derive(Args)]
 pub(crate) struct Listen {
     queue: String,
-    /// Messages to handle at once [default: from the configuration, or 1]
+    /// Commands to run at once [default: from the configuration, or 1]
     #[arg(long, short, value_name = "N")]
     concurrency: Option<NonZeroU32>,
     /// The length of a lease, which is renewed while a message is handled
@@ -128,7 +128,25 @@ impl Listen {
         let (queue, options) = (literal(&self.queue), self.options(&stop));
         let listeners = cloud.listeners().state(stop.clone()).state(terminal);
         let listeners = match program.clone() {
-            None => listeners.listen(queue, options, blocking(print)),
+            None => {
+                let printer = Printer::new(terminal, stop.clone());
+                // Lines go out one after another, so more handlers would only wait.
+                let (listeners, options) =
+                    (listeners.state(printer.clone()), options.concurrency(1));
+                // If this fails, so does the listener's start, which tells why.
+                match cloud.queue(&self.queue).capabilities().await {
+                    // A group's next line must wait until the broker has confirmed its last.
+                    Ok(can) if !can.ordering.is_supported() => {
+                        let options = options.max_messages_per_poll(can.limits.max_receive_batch);
+                        listeners.listen(
+                            queue,
+                            options.back_pressure(printer),
+                            blocking(print_batch),
+                        )
+                    }
+                    _ => listeners.listen(queue, options, blocking(print)),
+                }
+            }
             Some(program) => listeners.state(program).listen(queue, options, execute),
         };
         let listening = async {

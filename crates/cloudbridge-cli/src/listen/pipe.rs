@@ -1,9 +1,9 @@
 //! What has become of standard output, where that is a pipe.
 
 #[cfg(not(unix))]
-pub(super) use self::other::{is_closed, wait_until_read};
+pub(super) use self::other::{is_closed, is_pipe, wait_until_read};
 #[cfg(unix)]
-pub(super) use self::unix::{is_closed, wait_until_read};
+pub(super) use self::unix::{is_closed, is_pipe, wait_until_read};
 
 #[cfg(unix)]
 mod unix {
@@ -25,6 +25,10 @@ mod unix {
     static IS_PIPE: LazyLock<bool> = LazyLock::new(|| {
         fstat(stdout()).is_ok_and(|file| FileType::from_raw_mode(file.st_mode) == FileType::Fifo)
     });
+
+    pub(in crate::listen) fn is_pipe() -> bool {
+        *IS_PIPE
+    }
 
     /// Whether the reader has gone.
     pub(in crate::listen) fn is_closed() -> bool {
@@ -72,6 +76,11 @@ mod unix {
 #[cfg(not(unix))]
 mod other {
     use cloudbridge::CancellationToken;
+
+    /// Anything may be one.
+    pub(in crate::listen) fn is_pipe() -> bool {
+        true
+    }
 
     pub(in crate::listen) fn is_closed() -> bool {
         false

@@ -11,7 +11,7 @@ use cloudbridge::listener::{Interceptor, Next};
 use cloudbridge::prelude::*;
 use cloudbridge::{CloudBuilder, async_trait};
 
-use super::{MonitorOptions, Program, Stop, execute, literal, print};
+use super::{MonitorOptions, Printer, Program, Stop, execute, literal, print};
 use crate::terminal::Terminal;
 
 #[derive(Args)]
@@ -73,7 +73,10 @@ impl ListenToStream {
         let (stream, options) = (literal(&self.stream), self.options(&stop));
         let listeners = cloud.listeners().state(stop.clone()).state(terminal);
         let listeners = match program.clone() {
-            None => listeners.listen_to_stream(stream, options, blocking(print)),
+            None => {
+                let listeners = listeners.state(Printer::new(terminal, stop.clone()));
+                listeners.listen_to_stream(stream, options, blocking(print))
+            }
             Some(program) => listeners.state(program).listen_to_stream(stream, options, execute),
         };
         let listening = async {
