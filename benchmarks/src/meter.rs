@@ -10,7 +10,8 @@ use aws_smithy_runtime_api::client::http::{
 use aws_smithy_runtime_api::client::orchestrator::HttpRequest;
 use aws_smithy_runtime_api::client::runtime_components::RuntimeComponents;
 
-pub static STARTED: AtomicU64 = AtomicU64::new(0);
+use crate::sample::REQUESTS;
+
 pub static ENDED: AtomicU64 = AtomicU64::new(0);
 
 #[derive(Debug)]
@@ -38,7 +39,7 @@ impl HttpConnector for Metered<SharedHttpConnector> {
     fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
         let (real, latency) = (self.real.clone(), self.latency);
         HttpConnectorFuture::new(async move {
-            STARTED.fetch_add(1, Relaxed);
+            REQUESTS.fetch_add(1, Relaxed);
             if !latency.is_zero() {
                 tokio::time::sleep(latency).await;
             }

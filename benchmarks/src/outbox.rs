@@ -72,7 +72,7 @@ pub fn compare(runner: &Runner) -> Result<()> {
             targets.push((format!("From {store} to {name}"), relayed.rate / direct.rate));
         }
     }
-    let targets = targets.iter().map(|(name, ratio)| (name.as_str(), *ratio, Bound::AtLeast(0.5)));
+    let targets = targets.iter().map(|(name, ratio)| (name.as_str(), *ratio, Bound::AtLeast(0.6)));
     runner.judge(&Vec::from_iter(targets))
 }
 

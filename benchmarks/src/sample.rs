@@ -1,6 +1,6 @@
 //! What one process measures of itself.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use anyhow::Result;
@@ -8,7 +8,8 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use serde::{Deserialize, Serialize};
 
-use crate::meter;
+/// The HTTP requests that this process has begun.
+pub static REQUESTS: AtomicU64 = AtomicU64::new(0);
 
 #[derive(Clone, Copy, Deserialize, Serialize)]
 pub struct Sample {
@@ -27,8 +28,7 @@ pub async fn measure(count: u64, work: impl Future<Output = Result<()>>) -> Resu
     let ((cpu_before, _), began) = (usage()?, Instant::now());
     work.await?;
     let (rate, (cpu, peak_megabytes)) = (count as f64 / began.elapsed().as_secs_f64(), usage()?);
-    let (cpu_micros, requests) =
-        ((cpu - cpu_before) / count as f64, meter::STARTED.load(Relaxed) as f64);
+    let (cpu_micros, requests) = ((cpu - cpu_before) / count as f64, REQUESTS.load(Relaxed) as f64);
     let sample = Sample { rate, cpu_micros, peak_megabytes, requests: requests / count as f64 };
     println!("{}", serde_json::to_string(&sample)?);
     Ok(())

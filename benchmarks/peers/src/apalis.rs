@@ -14,7 +14,7 @@ use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions};
 
 use crate::BATCH;
 use crate::sample::measure;
-use crate::workload::{self, BYTES, CONCURRENCY, Order};
+use crate::workload::{self, CONCURRENCY, Order};
 
 /// Only there is a larger batch faster, by a quarter.
 const POSTGRES_BATCH: usize = 1000;
@@ -34,10 +34,9 @@ macro_rules! config {
 
 macro_rules! fill {
     ($storage:expr, $count:expr) => {{
-        let (mut storage, ids) = ($storage, Vec::from_iter(0..$count));
-        for ids in ids.chunks(BATCH) {
-            let orders = ids.iter().map(|id| serde_json::from_str(&workload::body(*id, BYTES)));
-            storage.push_bulk(orders.collect::<Result<Vec<Order>, _>>()?).await?;
+        let mut storage = $storage;
+        for orders in crate::tally::batches($count) {
+            storage.push_bulk(orders?).await?;
         }
     }};
 }

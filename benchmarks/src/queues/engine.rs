@@ -30,14 +30,16 @@ pub struct Backlog {
     pub delayed: u64,
     /// So many more in a group that is blocked.
     pub blocked: u64,
+    /// How many are sent at once.
+    pub batch: u64,
 }
 
 impl Backlog {
     pub fn of(count: u64) -> Self {
-        Self { count, bytes: BYTES, groups: 0, delayed: 0, blocked: 0 }
+        Self { count, bytes: BYTES, groups: 0, delayed: 0, blocked: 0, batch: 10_000 }
     }
 
-    fn queue(self) -> &'static str {
+    pub fn queue(self) -> &'static str {
         if self.groups == 0 { QUEUE } else { ORDERED_QUEUE }
     }
 }
@@ -45,7 +47,6 @@ impl Backlog {
 /// What differs from the default settings.
 #[derive(Clone, Copy, Default, Deserialize, Serialize)]
 pub struct Setup {
-    pub queue_capacity: Option<usize>,
     pub has_metrics: bool,
     /// The handler sleeps for a millisecond, and a thousand run at once.
     pub sleeps: bool,
@@ -55,9 +56,7 @@ pub struct Setup {
 
 impl Setup {
     pub fn options(self) -> ListenerOptions {
-        let options =
-            ListenerOptions::new().concurrency(if self.sleeps { 1000 } else { CONCURRENCY });
-        self.queue_capacity.into_iter().fold(options, ListenerOptions::queue_capacity)
+        ListenerOptions::new().concurrency(if self.sleeps { 1000 } else { CONCURRENCY })
     }
 }
 
@@ -87,44 +86,49 @@ pub async fn connect(site: &Site, setup: Setup) -> Result<Cloud> {
 
 pub async fn fill(cloud: &Cloud, backlog: Backlog) -> Result<()> {
     let (queue, now) = (cloud.queue(backlog.queue()), SendOptions::new());
-    let order = |id| Message::from(workload::body(id, backlog.bytes));
     queue.create().await?;
     let later = SendOptions::new().delay(Duration::from_secs(3600));
-    send_all(&queue, backlog.delayed, |id| (order(id), later.clone())).await?;
+    send_all(&queue, backlog.delayed, backlog.batch, |id| {
+        (order(id, backlog.bytes, 0), later.clone())
+    })
+    .await?;
     // The handler cannot decode these, and the group is held.
     let garbage = Message::from("x".repeat(BYTES)).with_group("blocked");
-    send_all(&queue, backlog.blocked, |_| (garbage.clone(), now.clone())).await?;
-    send_all(&queue, backlog.count, |id| match id.checked_rem(backlog.groups) {
-        Some(group) => (order(id).with_group(group.to_string()), now.clone()),
-        None => (order(id), now.clone()),
-    })
-    .await
+    send_all(&queue, backlog.blocked, backlog.batch, |_| (garbage.clone(), now.clone())).await?;
+    let message = |id| (order(id, backlog.bytes, backlog.groups), now.clone());
+    send_all(&queue, backlog.count, backlog.batch, message).await
+}
+
+/// With 0 `groups` it has none.
+pub fn order(id: u64, bytes: usize, groups: u64) -> Message {
+    let group = id.checked_rem(groups).map(|group| group.to_string());
+    group.into_iter().fold(Message::from(workload::body(id, bytes)), Message::with_group)
 }
 
 async fn send_all(
     queue: &QueueClient,
     count: u64,
+    batch: u64,
     message: impl Fn(u64) -> (Message, SendOptions),
 ) -> Result<()> {
-    const BATCH: u64 = 10_000;
-    for first in (0..count).step_by(BATCH as usize) {
-        let messages = (first..count.min(first + BATCH)).map(&message);
+    for first in (0..count).step_by(batch as usize) {
+        let messages = (first..count.min(first + batch)).map(&message);
         queue.send_batch_with(messages).await.into_iter().try_for_each(|sent| sent.map(drop))?;
     }
     Ok(())
 }
 
-pub async fn send_singly(cloud: &Cloud, count: u64) -> Result<()> {
+pub async fn send_singly(cloud: &Cloud, count: u64, tasks: usize) -> Result<()> {
     let sender = |first| {
         let queue = cloud.queue(QUEUE);
         async move {
-            for id in (first..count).step_by(CONCURRENCY) {
+            for id in (first..count).step_by(tasks) {
                 queue.send(workload::body(id, BYTES)).await?;
             }
             Ok(())
         }
     };
-    let senders: JoinSet<Result<()>> = (0..CONCURRENCY as u64).map(sender).collect();
+    let senders: JoinSet<Result<()>> = (0..tasks as u64).map(sender).collect();
     senders.join_all().await.into_iter().collect()
 }
 

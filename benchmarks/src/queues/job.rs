@@ -6,10 +6,11 @@ use anyhow::Result;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::Provider;
 use super::cost::{self, Consumer};
 use super::engine::{self, Backlog, Setup};
 use super::limit::{self, Loop};
-use super::{Provider, steady};
+use super::steady::{self, Load};
 use crate::runner::step;
 use crate::sample::{Sample, measure};
 
@@ -34,8 +35,9 @@ pub enum Task {
     DrainByHand { count: u64, how: Loop },
     Fill(Backlog),
     Drain(Backlog, Setup),
-    SendSingly { count: u64 },
-    Steady { time: Duration, has_failures: bool },
+    SendSingly { count: u64, tasks: usize },
+    SendBatches { count: u64 },
+    Steady(Load),
     Latency { time: Duration, rate: f64 },
     IdleListeners { count: u64, time: Duration },
     IdlePolls,
@@ -86,7 +88,9 @@ impl Job {
         match task {
             Task::Clear => limit::clear(&site).await,
             Task::FillByHand { count, batch } => {
-                measure(count, limit::fill(&site, count, batch)).await
+                // On a worker thread, where a reply needs no second thread to wake it.
+                let fill = async move { limit::fill(&site, count, batch).await };
+                measure(count, async { tokio::spawn(fill).await? }).await
             }
             Task::DrainByHand { count, how } => limit::drain(&site, count, how).await,
             Task::Fill(backlog) => {
@@ -104,11 +108,22 @@ impl Job {
                 )
                 .await
             }
-            Task::SendSingly { count } => {
-                measure(count, engine::send_singly(&cloud().await?, count)).await
+            Task::SendSingly { count, tasks } => {
+                measure(count, engine::send_singly(&cloud().await?, count, tasks)).await
             }
-            Task::Steady { time, has_failures } => {
-                steady::healthy_rate(&cloud().await?, time, has_failures).await
+            Task::SendBatches { count } => {
+                let backlog = Backlog { batch: limit::SEND_BATCH, ..Backlog::of(count) };
+                let cloud = cloud().await?;
+                let fill = async move { engine::fill(&cloud, backlog).await };
+                measure(count, async { tokio::spawn(fill).await? }).await
+            }
+            Task::Steady(load) => {
+                let cloud = cloud().await?;
+                let _open = match load.has_snapshot {
+                    true => Some(limit::postgres::open_snapshot(&site.address).await?),
+                    false => None,
+                };
+                steady::healthy_rate(&cloud, load).await
             }
             Task::Latency { time, rate } => {
                 let sender = cloud().await?;

@@ -7,6 +7,7 @@ mod engine;
 mod job;
 mod limit;
 mod loads;
+mod peers;
 mod provider;
 mod steady;
 
@@ -31,8 +32,8 @@ pub struct Selection {
     /// Runs only these parts
     #[arg(long, value_delimiter = ',')]
     only: Vec<Part>,
-    /// The program in `benchmarks/peers`. Without it no other library runs
-    #[arg(long, value_name = "FILE")]
+    /// The folder of the programs that `benchmarks/peers` builds. Without it no other library runs
+    #[arg(long, value_name = "FOLDER")]
     peers: Option<PathBuf>,
     /// Draws the drains in this SVG file
     #[arg(long, value_name = "FILE")]
@@ -43,8 +44,10 @@ pub struct Selection {
 enum Part {
     Drain,
     Sends,
+    Groups,
     Growth,
     Steady,
+    Snapshot,
     Idle,
     Cost,
 }
@@ -64,6 +67,8 @@ impl Selection {
                         more
                     }
                     Part::Sends => loads::sends(runner, provider)?,
+                    Part::Groups => loads::groups(runner, provider, self.peers.as_deref())?,
+                    Part::Snapshot => loads::snapshot(runner, provider)?,
                     Part::Growth => loads::growth(runner, provider)?,
                     Part::Steady => loads::steady(runner, provider)?,
                     Part::Idle => loads::idle(runner, provider)?,

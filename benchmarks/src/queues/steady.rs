@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use cloudbridge::prelude::*;
+use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{interval, sleep};
 
 use super::engine::{self, Backlog, QUEUE, Setup};
 use crate::meter;
-use crate::sample::measure;
+use crate::sample::{REQUESTS, measure};
 use crate::workload::{self, BYTES, Order};
 
 const TICK: Duration = Duration::from_millis(1);
@@ -27,8 +28,29 @@ struct Tally {
     healthy: AtomicU64,
 }
 
-/// Prints the healthy messages a second. With `has_failures`, every tenth fails each of its attempts.
-pub async fn healthy_rate(cloud: &Cloud, time: Duration, has_failures: bool) -> Result<()> {
+#[derive(Clone, Copy, Deserialize, Serialize)]
+pub struct Load {
+    /// How long it runs before the clock starts.
+    pub warm_up: Duration,
+    pub time: Duration,
+    /// Every tenth message fails each of its attempts.
+    pub has_failures: bool,
+    /// 0 for a queue that is not ordered.
+    pub groups: u64,
+    /// Another session of PostgreSQL keeps a snapshot open throughout.
+    pub has_snapshot: bool,
+}
+
+impl Load {
+    pub fn plain(time: Duration) -> Self {
+        Self { warm_up: time / 5, time, has_failures: false, groups: 0, has_snapshot: false }
+    }
+}
+
+/// Prints the healthy messages a second.
+pub async fn healthy_rate(cloud: &Cloud, load: Load) -> Result<()> {
+    let Load { warm_up, time, has_failures, groups, .. } = load;
+    let queue = Backlog { groups, ..Backlog::of(0) }.queue();
     let handler = move |Json(order): Json<Order>, it: Delivery, tally: State<Arc<Tally>>| async move {
         tally.first_attempts.fetch_add(u64::from(it.attempt() == 1), Relaxed);
         if workload::handle(order).await.is_multiple_of(10) && has_failures {
@@ -38,10 +60,10 @@ pub async fn healthy_rate(cloud: &Cloud, time: Duration, has_failures: bool) -> 
         Ok(())
     };
     // So that the first retries and dead letters come before the clock starts, in a short run too.
-    let (backoff, warm_up) = (time / 15, time / 5);
+    let backoff = time / 15;
     let (tally, options) =
         (Arc::new(Tally::default()), Setup::default().options().backoff(backoff));
-    let listeners = cloud.listeners().state(tally.clone()).listen(QUEUE, options, handler);
+    let listeners = cloud.listeners().state(tally.clone()).listen(queue, options, handler);
     let _running = listeners.start().await?;
     let watch = async {
         sleep(warm_up).await;
@@ -51,18 +73,18 @@ pub async fn healthy_rate(cloud: &Cloud, time: Duration, has_failures: bool) -> 
     };
     tokio::select! {
         rate = watch => println!("{rate}"),
-        Err(error) = top_up(cloud.queue(QUEUE), &tally) => return Err(error),
+        Err(error) = top_up(cloud.queue(queue), groups, &tally) => return Err(error),
     }
     Ok(())
 }
 
-async fn top_up(queue: QueueClient, tally: &Tally) -> Result<Infallible> {
+async fn top_up(queue: QueueClient, groups: u64, tally: &Tally) -> Result<Infallible> {
     let mut sent = 0;
     loop {
         while sent >= tally.first_attempts.load(Relaxed) + DEPTH {
             sleep(TICK).await;
         }
-        let bodies = (sent..sent + TOP_UP).map(|id| workload::body(id, BYTES));
+        let bodies = (sent..sent + TOP_UP).map(|id| engine::order(id, BYTES, groups));
         queue.send_batch(bodies).await.into_iter().try_for_each(|sent| sent.map(drop))?;
         sent += TOP_UP;
     }
@@ -126,7 +148,7 @@ pub async fn idle_polls(cloud: &Cloud) -> Result<()> {
     sleep(wait * 2).await;
     let mut most = 0;
     for _ in 0..100 {
-        most = meter::STARTED.load(Relaxed).saturating_sub(meter::ENDED.load(Relaxed)).max(most);
+        most = REQUESTS.load(Relaxed).saturating_sub(meter::ENDED.load(Relaxed)).max(most);
         sleep(wait / 50).await;
     }
     println!("{most}");

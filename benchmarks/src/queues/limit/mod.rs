@@ -2,7 +2,7 @@
 //! A loop has no retries, renews no lease, and except in memory runs a batch's handlers in its own task.
 
 mod memory;
-mod postgres;
+pub mod postgres;
 mod rabbitmq;
 mod redis;
 mod sqlite;

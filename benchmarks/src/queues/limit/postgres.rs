@@ -10,7 +10,7 @@ async fn execute(url: &str, sql: &'static str) -> Result<()> {
 }
 
 pub async fn clear(url: &str) -> Result<()> {
-    let sql = "DROP SCHEMA IF EXISTS public, apalis CASCADE; CREATE SCHEMA public; CHECKPOINT";
+    let sql = "DROP SCHEMA IF EXISTS public, apalis, awa, graphile_worker, pgmq CASCADE; CREATE SCHEMA public; CHECKPOINT";
     execute(url, sql).await
 }
 
@@ -26,6 +26,14 @@ pub async fn fill(url: &str, count: u64, batch: u64) -> Result<()> {
         sqlx::query(insert).bind(bodies).execute(&mut connection).await?;
     }
     Ok(())
+}
+
+/// Until this is dropped no vacuum removes a row, as during a `pg_dump`.
+pub async fn open_snapshot(url: &str) -> Result<PgConnection> {
+    let mut connection = PgConnection::connect(url).await?;
+    let begin = "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM pg_class";
+    sqlx::raw_sql(begin).execute(&mut connection).await?;
+    Ok(connection)
 }
 
 pub async fn rest(url: &str) -> Result<()> {
