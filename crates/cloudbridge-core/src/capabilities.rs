@@ -89,6 +89,9 @@ pub struct Capabilities {
     /// Such a lease may have a deadline that `Extend` cannot move. Before it comes, the engine gives
     /// back all that it holds, and only then receives again.
     pub single_consumer: bool,
+    /// A receive heeds [`max_groups`](crate::queue::Receive::max_groups) and `max_per_group`. The
+    /// followers in a group can be given back uncounted while its first message stays leased.
+    pub limits_groups: bool,
     /// [`Subscription::pick`](crate::queue::Subscription::pick) works. It needs a native peek and
     /// exact counts.
     pub picks: bool,

@@ -10,5 +10,6 @@ mod middleware;
 mod order;
 mod outages;
 mod retries;
+mod runs;
 mod shutdown;
 mod startup;

@@ -171,3 +171,20 @@ async fn a_low_limit_of_the_brokers_costs_no_attempt_and_slows_no_retry() {
         assert_eq!(running.health()[0].totals.received, deliveries, "{limit}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_dead_letter_whose_queue_is_lost_after_start_up_creates_it_again() {
+    let cloud = memory().await;
+    let running = listen(&cloud, "q", options().max_attempts(1), async || Err::<(), _>("no")).await;
+    let queues = cloud.drivers().queues().await.unwrap();
+    let spec = cloudbridge::driver::queue::QueueSpec::new("q.dlq");
+    queues.open(&spec).await.unwrap().delete().await.unwrap();
+
+    let began = tokio::time::Instant::now();
+    send(&cloud, "q", ["x"]).await;
+    finish(&running).await;
+    assert_eq!(counts(&cloud, "q").await, [0, 0, 0, 1]);
+    let totals = running.health()[0].totals;
+    assert_eq!((totals.received, totals.dead_lettered, totals.failed_acks), (1, 1, 0));
+    assert!(began.elapsed() < secs(5));
+}

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use cloudbridge::driver::queue::{
-    Action, Outgoing, Queue, Receive, Received, Settlement, Subscription,
+    Action, Outgoing, Queue, QueueSpec, Receive, Received, Settlement, Subscription,
 };
 use cloudbridge::testing::Faults;
-use cloudbridge::{Result, async_trait};
+use cloudbridge::{Error, ErrorKind, Result, async_trait};
 use tokio::time::{Instant, sleep};
 
 use super::audit::Audit;
@@ -17,6 +17,8 @@ use crate::support::{Tagged, millis, secs, unavailable};
 pub(super) struct Network {
     audit: Arc<Audit>,
     is_harsh: bool,
+    /// Dead letters are made in the step that removes their message.
+    moves: bool,
     is_healed: AtomicBool,
     outage: std::ops::Range<Instant>,
     /// A gentle network refuses only what the engine has time to try again.
@@ -30,6 +32,7 @@ impl Network {
         Self {
             audit,
             is_harsh: scenario.is_harsh,
+            moves: fastrand::bool(),
             is_healed: AtomicBool::new(false),
             outage: begins..begins + secs(length),
             settles_calm_until: Instant::now().into(),
@@ -88,6 +91,10 @@ impl Faults for Network {
         results.inspect_err(|_| batch.iter().for_each(|it| self.audit.letter_refused(&it.message)))
     }
 
+    fn can_move_to(&self, _: &dyn Queue, _: &QueueSpec) -> bool {
+        self.moves
+    }
+
     async fn receive(
         &self,
         _: &str,
@@ -108,7 +115,21 @@ impl Faults for Network {
         for entry in batch.iter().filter(|entry| matches!(entry.action, Action::Ack)) {
             self.audit.acknowledged(&Tagged::of(entry).body);
         }
-        let partly = Tagged::settle(real, &batch, |_, _| self.strikes_a_settle().then(unavailable));
+        let partly = async {
+            let refusal = |_: &str, action: &Action| match action {
+                Action::Move { .. } if self.strikes(20) => {
+                    Some(Error::new(ErrorKind::NotFound, "lost"))
+                }
+                _ => self.strikes_a_settle().then(unavailable),
+            };
+            let results = Tagged::settle(real, &batch, refusal).await?;
+            for (entry, result) in batch.iter().zip(&results) {
+                if let (Action::Move { message, .. }, Ok(_)) = (&entry.action, result) {
+                    self.audit.dead_lettered(message);
+                }
+            }
+            Ok(results)
+        };
         self.carry(self.strikes_a_settle(), partly).await
     }
 }

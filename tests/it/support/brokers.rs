@@ -69,7 +69,7 @@ impl Faults for Broker {
             }
         }
         (capabilities.uncounted_release, capabilities.attempts) = Default::default();
-        capabilities.picks = false;
+        (capabilities.picks, capabilities.limits_groups) = (false, false);
     }
 
     async fn send(

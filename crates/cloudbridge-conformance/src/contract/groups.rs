@@ -6,7 +6,7 @@ use cloudbridge::Message;
 use cloudbridge::driver::queue::Action;
 use tokio::time::Instant;
 
-use super::raw::{GIVE_BACK, Raw, bodies, body, numbered};
+use super::raw::{GIVE_BACK, Raw, bodies, body, numbered, sorted};
 use crate::rig::{Rig, needs, same};
 
 crate::cases!("groups":
@@ -48,7 +48,33 @@ async fn each_group_arrives_in_order(rig: &Rig) -> Result<()> {
         left = left.saturating_sub(received.len());
         raw.settle_all(&received, Action::Ack).await?;
     }
-    same("each group", arrived, groups.map(|group| (Some(group.to_owned()), texts.clone())).into())
+    same(
+        "each group",
+        arrived,
+        groups.map(|group| (Some(group.to_owned()), texts.clone())).into(),
+    )?;
+    if raw.capabilities().limits_groups { runs_keep_to_their_limits(&raw).await } else { Ok(()) }
+}
+
+async fn runs_keep_to_their_limits(raw: &Raw) -> Result<()> {
+    let member = |(number, group)| grouped(group, &format!("{group}{number}"));
+    raw.send((1..=4).flat_map(|number| ["a", "b", "c"].map(|group| member((number, group)))))
+        .await?;
+    let mut request = raw.request(100, Duration::from_secs(1));
+    (request.max_groups, request.max_per_group) = (2, 3);
+    let runs = raw.subscription.receive(request).await?;
+    same("two runs of three", sorted(bodies(&runs)).join(" ").as_str(), "a1 a2 a3 b1 b2 b3")?;
+
+    let (heads, followers): (Vec<_>, _) =
+        runs.into_iter().partition(|one| body(one).ends_with('1'));
+    raw.settle_all(&followers, Action::Release { after: Duration::ZERO, counts: false }).await?;
+    let free = raw.poll(100, Duration::ZERO).await?;
+    same("beside the leased heads", bodies(&free).join(" ").as_str(), "c1 c2 c3 c4")?;
+    raw.settle_all(&heads, Action::Ack).await?;
+    let rest = raw.take(6).await?;
+    same("after them", sorted(bodies(&rest)).join(" ").as_str(), "a2 a3 a4 b2 b3 b4")?;
+    ensure!(rest.iter().all(|one| one.stored.deliveries == Some(1)), "a follower was counted");
+    Ok(())
 }
 
 async fn a_leased_group_waits_and_others_do_not(rig: &Rig) -> Result<()> {

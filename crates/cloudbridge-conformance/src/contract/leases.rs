@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use cloudbridge::driver::queue::{Action, Receive, Received, SubscribeOptions};
+use cloudbridge::driver::queue::{Action, QueueSpec, Receive, Received, SubscribeOptions};
 use cloudbridge::{ErrorKind, Message, headers};
 use tokio::time::Instant;
 
@@ -141,6 +141,9 @@ async fn a_message_can_be_picked(rig: &Rig) -> Result<()> {
 
 async fn the_broker_can_dead_letter(rig: &Rig) -> Result<()> {
     let raw = Raw::of(rig, &rig.queue().await?, rig.lease()).await?;
+    if raw.queue.can_move_to(&QueueSpec::new(rig.fresh_name())) {
+        a_move_is_one_step(rig).await?;
+    }
     raw.send(["doomed"]).await?;
     let cause = [(headers::ERROR_MESSAGE.to_owned(), "conformance".to_owned())].into();
     let action = Action::DeadLetter { cause };
@@ -160,4 +163,29 @@ async fn the_broker_can_dead_letter(rig: &Rig) -> Result<()> {
     let letter = letters?.pop().context("the dead letter is missing")?.stored.message;
     same("its body", letter.text()?, "doomed")?;
     same("its cause", letter.header(headers::ERROR_MESSAGE), Some("conformance"))
+}
+
+async fn a_move_is_one_step(rig: &Rig) -> Result<()> {
+    let (raw, other) = (Raw::new(rig).await?, rig.queue().await?);
+    let to = |name: &str| Action::Move {
+        to: Box::new(QueueSpec::new(name)),
+        message: Box::new(Message::from("moved")),
+    };
+    raw.send(numbered(2)).await?;
+    let received = raw.take(2).await?;
+    let outcome = async |at: usize, action| {
+        anyhow::Ok(kind_of(&raw.try_settle(&received[at..=at], action).await?[0]))
+    };
+    same("a move", outcome(0, to(other.name())).await?, None)?;
+    same("a second move", outcome(0, to(other.name())).await?, Some(ErrorKind::LeaseLost))?;
+    // In a layout that other SDKs share, any name is a queue.
+    if !raw.capabilities().has_babelqueue_peers {
+        let missing = outcome(1, to(&rig.fresh_name())).await?;
+        same("a move to a missing queue", missing, Some(ErrorKind::NotFound))?;
+    }
+    same("the acknowledgement after that", outcome(1, Action::Ack).await?, None)?;
+
+    let arrived = Raw::of(rig, &other, Duration::MAX).await?;
+    same("what has arrived", bodies(&arrived.poll(10, rig.lease()).await?), vec!["moved".into()])?;
+    same("what is left", raw.queue.stats().await?.total(), 0)
 }

@@ -55,6 +55,7 @@ pub fn capabilities(ordered: bool) -> Capabilities {
         counts_deliveries: true,
         uncounted_release: true,
         attempts: AttemptStorage::InPlace,
+        limits_groups: ordered,
         picks: true,
         interruptible_receive: true,
         exact_stats: true,

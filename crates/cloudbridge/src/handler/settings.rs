@@ -128,7 +128,6 @@ impl ListenerSettings {
         let seconds = |seconds| Some(Duration::from_secs(seconds).into());
         Self {
             max_delay_between_polls: seconds(10),
-            max_waiting_messages: Some(1000),
             max_buffered_bytes: Some(32 << 20),
             back_pressure_mode: Some(BackPressureMode::default()),
             poll_error_backoff: seconds(1),

@@ -4,10 +4,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cloudbridge_core::queue::{
-    Outgoing, Queue, QueueStats, Receive, Received, Settlement, Stored, SubscribeOptions,
-    Subscription,
+    Action, Outgoing, Queue, QueueSpec, QueueStats, Receive, Received, Settlement, Stored,
+    SubscribeOptions, Subscription,
 };
-use cloudbridge_core::store::{check_message, first_page, ids_of, no_such_queue, peek_position};
+use cloudbridge_core::store::{
+    check_message, first_page, ids_of, no_such_queue, peek_position, queue_name,
+};
 use cloudbridge_core::{Capabilities, Cursor, Page, Result, async_trait, clock};
 use tokio::time::{Instant, sleep_until};
 
@@ -22,20 +24,26 @@ struct Address {
 }
 
 impl Address {
-    /// Runs `call` on the queue and the store's last message id, and wakes the waiting receives
-    /// if it brings the next offer forward.
+    /// Runs `call` on the queue and the store's last message id.
     async fn with<T>(&self, call: impl FnOnce(&mut QueueState, &mut u64) -> T) -> Result<T> {
         let Store { queues, last_id } = &mut *enter(&self.store).await;
         let queue = queues.get_mut(&self.name).ok_or_else(no_such_queue)?;
+        Ok(queue.change(|queue| call(queue, last_id)))
+    }
+}
+
+impl QueueState {
+    /// Runs `call`, and wakes the waiting receives if it brings the next offer forward.
+    fn change<T>(&mut self, call: impl FnOnce(&mut Self) -> T) -> T {
         let now = Instant::now();
-        queue.recent_ids.forget_expired(now);
-        queue.backlog.catch_up(now);
-        let before = queue.backlog.next_offer();
-        let outcome = call(queue, last_id);
-        if queue.backlog.next_offer().is_some_and(|at| before.is_none_or(|before| at < before)) {
-            queue.changed.notify_waiters();
+        self.recent_ids.forget_expired(now);
+        self.backlog.catch_up(now);
+        let before = self.backlog.next_offer();
+        let outcome = call(self);
+        if self.backlog.next_offer().is_some_and(|at| before.is_none_or(|before| at < before)) {
+            self.changed.notify_waiters();
         }
-        Ok(outcome)
+        outcome
     }
 }
 
@@ -93,6 +101,10 @@ impl Queue for MemoryQueue {
         self.address.with(page).await
     }
 
+    fn can_move_to(&self, other: &QueueSpec) -> bool {
+        queue_name("memory", other).is_ok()
+    }
+
     async fn purge(&self) -> Result<()> {
         self.address.with(|queue, _| queue.backlog = Backlog::default()).await
     }
@@ -138,11 +150,37 @@ impl Subscription for MemorySubscription {
     }
 
     async fn settle(&self, batch: Vec<Settlement>) -> Result<Vec<Result<Option<Instant>>>> {
-        let settle_all = |queue: &mut QueueState, _: &mut u64| {
-            let now = Instant::now();
-            let settle = |entry: Settlement| queue.backlog.settle(entry, now);
-            batch.into_iter().map(settle).collect()
+        let Store { queues, last_id } = &mut *enter(&self.address.store).await;
+        let (name, now) = (&self.address.name, Instant::now());
+        let check = |entry: &Settlement| match &entry.action {
+            Action::Move { to, message } => {
+                let to = queues.get(queue_name("memory", to)?).ok_or_else(no_such_queue)?;
+                check_message(message, to.ordered)
+            }
+            _ => Ok(()),
         };
-        self.address.with(settle_all).await
+        let (checks, mut moved) = (Vec::from_iter(batch.iter().map(check)), Vec::new());
+        let results = queues.get_mut(name).ok_or_else(no_such_queue)?.change(|queue| {
+            let settle = |(mut entry, check): (Settlement, Result<()>)| {
+                check?;
+                if !matches!(entry.action, Action::Move { .. }) {
+                    return queue.backlog.settle(entry, now);
+                }
+                let action = std::mem::replace(&mut entry.action, Action::Ack);
+                queue.backlog.settle(entry, now).inspect(|_| moved.push(action))
+            };
+            batch.into_iter().zip(checks).map(settle).collect()
+        });
+        for action in moved {
+            if let Action::Move { to, message } = action
+                && let Some(to) = queues.get_mut(&to.destination)
+            {
+                *last_id += 1;
+                to.change(|to| {
+                    to.backlog.push(*last_id, *message, clock::now(), Duration::ZERO, now)
+                });
+            }
+        }
+        Ok(results)
     }
 }

@@ -33,6 +33,12 @@ pub trait Faults: Send + Sync + 'static {
         real.send(batch).await
     }
 
+    /// In place of [`Queue::can_move_to`]. By default nothing is moved, so that dead letters pass
+    /// through [`send`](Self::send) like any other message.
+    fn can_move_to(&self, _real: &dyn Queue, _other: &QueueSpec) -> bool {
+        false
+    }
+
     /// In place of [`Subscription::receive`].
     async fn receive(
         &self,
@@ -251,7 +257,7 @@ impl Queue for Faulty<RealQueue> {
     }
 
     fn can_move_to(&self, other: &QueueSpec) -> bool {
-        self.real.queue.can_move_to(other)
+        self.faults.can_move_to(&*self.real.queue, other)
     }
 
     fn purge_time(&self) -> Duration {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use cloudbridge_core::clock;
-use cloudbridge_core::queue::{Receive, Received, Settlement, Subscriber, Subscription};
+use cloudbridge_core::queue::{Action, Receive, Received, Settlement, Subscriber, Subscription};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
@@ -136,10 +136,19 @@ impl Calls {
             let results = self.call(&batch).await;
             let (may_retry, error) = (Instant::now() < give_up_at, first_fault(&results).cloned());
             let mut ended = Vec::with_capacity(batch.len());
-            let mut acknowledged = Vec::new();
+            let (mut acknowledged, mut unmoved) = (Vec::new(), Vec::new());
             for (request, result) in std::mem::take(&mut batch).into_iter().zip(results) {
                 if may_retry && result.as_ref().is_err_and(Error::is_retryable) {
                     batch.push(request);
+                    continue;
+                }
+                if let (Action::Move { .. }, Some(letter), Err(error)) =
+                    (&request.action, &request.letter, &result)
+                    && error.kind() != ErrorKind::LeaseLost
+                    && !error.is_retryable()
+                {
+                    tracing::debug!("a dead letter cannot be moved, so it is sent: {error:#}");
+                    unmoved.push((request.key, letter.failure.clone()));
                     continue;
                 }
                 ended.push((request.key, result.is_ok()));
@@ -150,7 +159,12 @@ impl Calls {
             }
             self.call_back(&acknowledged);
             let is_last = batch.is_empty();
-            self.shared.inbox.post(Event::Settled(SettleAnswers { ended, error, is_last }));
+            self.shared.inbox.post(Event::Settled(SettleAnswers {
+                ended,
+                unmoved,
+                error,
+                is_last,
+            }));
             if is_last {
                 return;
             }
@@ -197,7 +211,12 @@ impl Calls {
                 "cannot {} a message, so it returns when its lease ends: {error:#}",
                 if request.acknowledges { "acknowledge" } else { "give back" }
             ),
-            (None, Some(letter)) => dead_letters::report(context, letter),
+            (None, Some(letter)) => {
+                if let Destination::Queue { queue, .. } = &self.dead_letters {
+                    queue.endpoint.probe.count(Count::Sent, 1);
+                }
+                dead_letters::report(context, letter);
+            }
             (None, None) => {}
         }
     }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use cloudbridge_core::queue::Action;
 
 use super::calls::Calls;
-use super::core::{Event, Key, Removal};
-use crate::handler::{Context, DeadLetter, DeadLetterPublisher, Exhaustion, Failure, Held};
+use super::core::{Event, Letter, Removal};
+use crate::handler::{Context, DeadLetter, DeadLetterPublisher, Exhaustion, Held};
 use crate::queue::{DeadLetterRoute, Open};
 use crate::telemetry::Count;
 use crate::{Error, ErrorKind, QueueClient, Result};
@@ -47,24 +47,22 @@ impl Destination {
 
 impl Calls {
     /// One try.
-    pub(super) async fn dead_letter(
-        self: Arc<Self>,
-        key: Key,
-        held: Arc<Held>,
-        attempts: u32,
-        failure: Failure,
-    ) {
+    pub(super) async fn dead_letter(self: Arc<Self>, letter: Letter) {
+        let Letter { key, held, attempts, failure, may_move } = letter;
         let queue = self.shared.context.queue.clone();
-        let removal =
-            self.publish(DeadLetter { held, queue, failure, attempts, claimed: None }).await;
-        self.shared.inbox.post(Event::Published(key, removal));
+        let letter = DeadLetter { held, queue, failure, attempts, claimed: None };
+        self.shared.inbox.post(Event::Published(key, self.publish(letter, may_move).await));
     }
 
-    async fn publish(&self, mut letter: DeadLetter) -> Result<Removal> {
+    async fn publish(&self, mut letter: DeadLetter, may_move: bool) -> Result<Removal> {
         let context = &*self.shared.context;
         let publisher: &dyn DeadLetterPublisher = match &self.dead_letters {
             Destination::Queue { queue, open } => {
-                match open.as_ref().and_then(|open| move_to(queue, open, &letter)) {
+                match open
+                    .as_ref()
+                    .filter(|_| may_move)
+                    .and_then(|open| move_to(queue, open, &letter))
+                {
                     Some(action) => return Ok(Removal::Move(action, Box::new(letter))),
                     None => queue,
                 }

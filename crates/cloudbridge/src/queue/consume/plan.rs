@@ -16,6 +16,7 @@ use crate::queue::options::Parts;
 use crate::{Error, ErrorKind, Result};
 
 const DEFAULT_BATCH: usize = 10;
+const DEFAULT_MAX_WAITING: usize = 1000;
 pub(crate) const DEFAULT_MAX_DELIVERIES: u32 = 20;
 
 pub(crate) struct Plan {
@@ -25,6 +26,8 @@ pub(crate) struct Plan {
     pub(crate) retries: RetryPlan,
     pub(crate) ordered: bool,
     pub(crate) has_sink: bool,
+    /// While messages flow quickly, polls take long runs of each group. No setting may be in the way.
+    pub(crate) takes_runs: bool,
     pub(crate) batch_grouping: FifoBatchGrouping,
     pub(crate) visibility: Option<Duration>,
     pub(crate) handler_timeout: Option<Duration>,
@@ -124,7 +127,14 @@ impl Plan {
                     .to_owned(),
             );
         }
+        let sizes = [settings.max_waiting_messages, intake.queue_capacity, intake.fixed_limit];
+        let takes_runs = capabilities.limits_groups
+            && sizes.into_iter().chain([intake.per_poll]).all(|size| size.is_none())
+            && intake.mode == BackPressureMode::default()
+            && settings.acknowledgement_mode != Some(AckMode::Manual)
+            && inputs.parts.sink.is_none();
         let mut plan = Self {
+            takes_runs,
             intake,
             acks: AckPlan::new(inputs, limits, ordered)?,
             retries: RetryPlan::new(inputs, capabilities, &mut warnings)?,
@@ -230,7 +240,7 @@ impl IntakePlan {
             fixed_limit,
             per_poll,
             queue_capacity: settings.queue_capacity,
-            max_waiting: settings.max_waiting_messages.unwrap_or_default(),
+            max_waiting: settings.max_waiting_messages.unwrap_or(DEFAULT_MAX_WAITING),
             max_bytes: settings.max_buffered_bytes.unwrap_or_default(),
             max_delay_between_polls: time(settings.max_delay_between_polls),
             poll_wait: poll_wait.min(limits.max_receive_wait),

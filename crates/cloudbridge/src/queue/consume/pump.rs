@@ -147,9 +147,7 @@ impl Pump {
                 Action::Settle(batch) => self.calls.spawn(|calls| calls.settle(batch)),
                 Action::Renew(batch) => self.calls.spawn(|calls| calls.renew(batch)),
                 Action::Copy(copies) => self.calls.spawn(|calls| calls.copy(copies)),
-                Action::DeadLetter { key, held, attempts, failure } => {
-                    letters.push(self.calls.clone().dead_letter(key, held, attempts, failure));
-                }
+                Action::DeadLetter(letter) => letters.push(self.calls.clone().dead_letter(letter)),
                 Action::CheckConnections(leases) => {
                     let ended = leases.into_iter().filter(|(_, held)| held.lease.is_disconnected());
                     ended.for_each(|(key, _)| inbox.post(Event::Disconnected(key)));

@@ -9,7 +9,9 @@ use super::{Action, Arrival, Core, Key};
 use crate::handler::{Exhaustion, FifoBatchGrouping};
 
 impl Core {
-    pub(super) fn admit(&mut self, arrivals: Vec<Arrival>) {
+    /// Returns how many groups they are of, apart from those that were here already.
+    pub(super) fn admit(&mut self, arrivals: Vec<Arrival>) -> usize {
+        let lanes_before = self.lanes.len();
         self.totals.received += arrivals.len() as u64;
         let (poll, mut in_flight) = (self.polling.next_number(), self.in_flight());
         let (mut delayed, mut offered) = (Vec::new(), Vec::new());
@@ -22,7 +24,9 @@ impl Core {
             let place = group.map(|group| self.lanes.join(group, key));
             let mut entry = self.new_entry(key, poll, place, arrival);
             let is_ready = !entry.flags.came_behind && !is_for_others;
-            entry.flags.is_prefetched = is_ready && self.plan.intake.is_ahead(in_flight);
+            // If handlers turn slow, a run must not keep its group from other instances for long.
+            let can_be_hoarded = is_ready || self.plan.takes_runs;
+            entry.flags.is_prefetched = can_be_hoarded && self.plan.intake.is_ahead(in_flight);
             in_flight += usize::from(is_ready);
             let due = not_before.filter(|due| *due > self.now);
             if entry.flags.is_offered && !is_for_others {
@@ -43,6 +47,7 @@ impl Core {
             self.actions.push(Action::Offer(offered));
         }
         self.start_checking_leases();
+        self.lanes.len() - lanes_before
     }
 
     /// `place` is its lane, and whether it is the first there.

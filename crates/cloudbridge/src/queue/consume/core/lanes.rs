@@ -27,6 +27,10 @@ struct Lane {
 }
 
 impl Lanes {
+    pub(super) fn len(&self) -> usize {
+        self.lanes.len()
+    }
+
     /// Returns the lane, and whether `key` is its first.
     pub(super) fn join(&mut self, group: &str, key: Key) -> (usize, bool) {
         let id = self.by_group.get(group).copied().unwrap_or_else(|| {

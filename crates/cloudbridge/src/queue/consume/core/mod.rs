@@ -18,6 +18,7 @@ mod outcome;
 mod polling;
 mod protocol;
 mod room;
+mod runs;
 mod settlement;
 mod shutdown;
 mod suspects;
@@ -158,7 +159,7 @@ impl Core {
     pub(super) fn wake_at(&self) -> Option<Instant> {
         let timer = self.timers.peek().map(|Reverse((at, _))| *at);
         let deadlines =
-            [timer, self.next_poll_at(), self.outbox.wake_at(), self.shutdown.wake_at()];
+            [timer, self.next_poll_at(), self.outbox.wake_at(self.now), self.shutdown.wake_at()];
         deadlines.into_iter().flatten().min()
     }
 

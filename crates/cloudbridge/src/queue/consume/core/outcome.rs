@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::entries::{AfterWait, Entry, State, Storage};
-use super::{Action, Core, Key, Removal, Timer};
+use super::{Action, Core, Key, Letter, Removal, Timer};
 use crate::Result;
 use crate::handler::{DeadLetter, Decision, Exhaustion, Failure, REST, Step};
 use crate::queue::consume::health::Stuck;
@@ -96,6 +96,7 @@ impl Core {
         self.enter(key, State::Waiting { until, then });
         self.start_timer(until, Timer::Due(key));
         self.store_attempts(key);
+        self.cut_run_behind(key);
     }
 
     /// An emulated delay passes at the broker, where that can hide a message.
@@ -130,8 +131,9 @@ impl Core {
     pub(super) fn dead_letter(&mut self, key: Key, failure: Failure) {
         let Some(entry) = self.entries.get(key) else { return };
         let (held, attempts) = (entry.held.clone(), entry.attempts.failures);
+        let may_move = entry.flags.failed_letters == 0;
         self.enter(key, State::DeadLettering(Box::new(failure.clone())));
-        self.actions.push(Action::DeadLetter { key, held, attempts, failure });
+        self.actions.push(Action::DeadLetter(Letter { key, held, attempts, failure, may_move }));
     }
 
     pub(super) fn published(&mut self, key: Key, result: Result<Removal>) {

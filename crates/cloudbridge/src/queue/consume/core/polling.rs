@@ -20,11 +20,14 @@ pub(super) struct Polling {
     /// The polls that are out, and what they have asked for.
     pub(super) polls: usize,
     pub(super) messages: usize,
+    /// What they have asked for beyond `messages`, as followers in runs.
+    pub(super) followers: usize,
     pub(super) bytes: usize,
     pub(super) last_started: Instant,
     /// Whether the last poll brought messages.
     pub(super) is_busy: bool,
     pub(super) mean_size: usize,
+    pub(super) run_length: usize,
     pub(super) flow: super::room::Flow,
     pub(super) error: Option<Error>,
     /// No poll starts before this: the pause after an error or an empty answer.
@@ -53,10 +56,12 @@ impl Polling {
         Self {
             polls: 0,
             messages: 0,
+            followers: 0,
             bytes: 0,
             last_started: now,
             is_busy: false,
             mean_size: 1,
+            run_length: 2,
             flow: super::room::Flow::new(now),
             error: None,
             resume_at: now,
@@ -118,10 +123,11 @@ impl Core {
         let longest =
             if polling.drainers > 0 && !is_prompt { DRAINING_WAIT } else { Duration::MAX };
         let mut request = Receive::new(max, self.plan.intake.poll_wait.min(longest));
-        (request.max_per_group, request.max_bytes) = (room.max_per_group, room.bytes_for(max));
+        room.shape(&mut request);
         request.poll_id = polling.failed_polls.pop().unwrap_or_else(|| polling.next_number());
         polling.polls += 1;
-        polling.messages += request.max;
+        polling.messages += heads(&request);
+        polling.followers += request.max - heads(&request);
         polling.bytes += request.max_bytes;
         polling.last_started = self.now;
         request
@@ -139,7 +145,8 @@ impl Core {
     pub(super) fn end_poll(&mut self, PollAnswer { request, asked_at, arrivals }: PollAnswer) {
         let (now, polling) = (self.now, &mut self.polling);
         polling.polls -= 1;
-        polling.messages -= request.max;
+        polling.messages -= heads(&request);
+        polling.followers -= request.max - heads(&request);
         polling.bytes -= request.max_bytes;
         polling.is_busy = arrivals.as_ref().is_ok_and(|arrivals| !arrivals.is_empty());
         let arrivals = match arrivals {
@@ -162,7 +169,10 @@ impl Core {
         if !arrivals.is_empty() {
             let (count, before) = (arrivals.len(), self.entries.bytes);
             self.polling.last_arrival = now;
-            self.admit(arrivals);
+            let lanes = self.admit(arrivals);
+            if request.max_groups <= request.max {
+                self.observe_runs(&request, count, lanes);
+            }
             // A flow that has doubled need not wait for the end of the period.
             if self.plan.capabilities.prefetches && self.demand() >= self.polling.demand * 2 {
                 self.polling.demand = self.demand();
@@ -207,4 +217,9 @@ impl Core {
         self.actions.push(Action::ExpectDemand(self.polling.demand));
         self.start_timer(self.now + DEMAND_PERIOD, Timer::Demand);
     }
+}
+
+/// The most messages of a poll that can start at once.
+fn heads(request: &Receive) -> usize {
+    request.max.min(request.max_groups)
 }

@@ -66,12 +66,7 @@ pub(crate) enum Action {
     },
     RequestSolo,
     EndSolo,
-    DeadLetter {
-        key: Key,
-        held: Arc<Held>,
-        attempts: u32,
-        failure: Failure,
-    },
+    DeadLetter(Letter),
     /// Send these to the back of their own queue, with their attempts.
     Copy(Vec<Requeue>),
     /// Hand an acknowledgement to the processor.
@@ -162,6 +157,16 @@ pub(crate) struct Request {
     pub(crate) acknowledges: bool,
 }
 
+/// A message that is to become a dead letter.
+pub(crate) struct Letter {
+    pub(crate) key: Key,
+    pub(crate) held: Arc<Held>,
+    pub(crate) attempts: u32,
+    pub(crate) failure: Failure,
+    /// No earlier try has failed.
+    pub(crate) may_move: bool,
+}
+
 /// How a dead letter's original is removed.
 pub(crate) enum Removal {
     /// The letter is safe, so an acknowledgement is all that is left.
@@ -190,6 +195,8 @@ pub(crate) enum CopyFailure {
 pub(crate) struct SettleAnswers {
     /// The requests that have ended, and whether the broker did each.
     pub(crate) ended: Vec<(Key, bool)>,
+    /// Apart from those: the dead letters whose queue has refused a move.
+    pub(crate) unmoved: Vec<(Key, Failure)>,
     pub(crate) error: Option<Error>,
     /// No request is left for another try.
     pub(crate) is_last: bool,

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use cloudbridge_core::queue::Receive;
 use tokio::time::Instant;
 
 use super::Core;
 use super::entries::Stage;
+use super::runs::Runs;
 use crate::handler::{BackPressureMode, Totals};
 
 /// The buffer holds what the handlers will start within this time.
@@ -23,8 +25,9 @@ const FLOW_PERIOD: Duration = Duration::from_millis(50);
 #[derive(Clone, Debug)]
 pub struct Room<'a> {
     queue: &'a str,
-    /// For all further polls together.
+    /// For all further polls together, and apart from the followers in `runs`.
     messages: usize,
+    runs: Option<Runs>,
     bytes: usize,
     largest_poll: usize,
     full_batch: usize,
@@ -37,7 +40,7 @@ pub struct Room<'a> {
     is_starving: bool,
     /// `maxDelayBetweenPolls` has passed since the last poll began.
     has_waited: bool,
-    pub(super) max_per_group: usize,
+    max_per_group: usize,
 }
 
 impl Room<'_> {
@@ -54,9 +57,18 @@ impl Room<'_> {
         }
     }
 
-    /// A poll's share of the bytes that are free.
-    pub(super) fn bytes_for(&self, messages: usize) -> usize {
-        (self.bytes / self.messages.max(1)).saturating_mul(messages).max(1)
+    /// Gives a poll its share of the bytes that are free, and its limits on groups.
+    pub(super) fn shape(&self, request: &mut Receive) {
+        request.max_bytes = (self.bytes / self.all().max(1)).saturating_mul(request.max).max(1);
+        request.max_per_group = self.max_per_group;
+        if let Some(runs) = self.runs {
+            runs.shape(request, self.messages);
+        }
+    }
+
+    fn all(&self) -> usize {
+        let followers = |runs: Runs| runs.followers.min(self.messages * (runs.length - 1));
+        self.messages + self.runs.map_or(0, followers)
     }
 
     /// The logical name of the queue.
@@ -66,7 +78,7 @@ impl Room<'_> {
 
     /// The most that the next poll can ask for.
     pub fn free(&self) -> usize {
-        self.messages.min(self.largest_poll)
+        self.all().min(self.largest_poll)
     }
 
     /// The size of a poll that is worth its request.
@@ -110,7 +122,7 @@ impl Room<'_> {
 pub(super) struct Flow {
     since: Instant,
     passed_before: u64,
-    last: usize,
+    pub(super) last: usize,
 }
 
 impl Flow {
@@ -153,21 +165,23 @@ impl Core {
             messages = 0;
         }
         let supply = self.entries.count(Stage::Ready) + self.jobs + polling.messages;
+        let max_per_group = self.max_per_group();
         Room {
             queue,
             messages,
+            runs: self.runs(max_per_group).filter(|_| !self.suspects.are_about),
             bytes,
             largest_poll: intake.per_poll.unwrap_or(self.plan.limits().max_receive_batch),
             full_batch,
             polls: polling.polls,
             max_polls: limit.div_ceil(full_batch),
-            requested: polling.messages,
+            requested: polling.messages + polling.followers,
             held: self.entries.len() - self.entries.count(Stage::Done),
             totals: self.totals,
             is_busy: polling.is_busy,
             is_starving: supply < intake.concurrency,
             has_waited: self.now >= polling.last_started + intake.max_delay_between_polls,
-            max_per_group: self.max_per_group(),
+            max_per_group,
         }
     }
 
@@ -223,7 +237,7 @@ impl Core {
         if self.followers_are_in_flight() || self.plan.capabilities.single_consumer {
             return usize::MAX;
         }
-        let by_count = (intake.max_waiting / 2).saturating_sub(self.waiting());
+        let by_count = (intake.max_waiting / 2).saturating_sub(self.parked() + self.followers());
         let by_size =
             (intake.max_bytes / 2).saturating_sub(self.entries.bytes) / self.polling.mean_size;
         1 + by_count.min(by_size) / intake.concurrency.max(GROUP_SHARES)
@@ -263,6 +277,8 @@ impl Core {
             // The way to other groups is past these, and the driver's prefetch bounds them.
             return self.entries.count(Stage::Waiting);
         }
-        self.parked() + if self.followers_are_in_flight() { 0 } else { self.followers() }
+        // Runs have a limit of their own, and are cut when their group stops.
+        let are_elsewhere = self.followers_are_in_flight() || self.plan.takes_runs;
+        self.parked() + if are_elsewhere { 0 } else { self.followers() }
     }
 }

@@ -12,9 +12,13 @@ use crate::handler::{DeadLetter, REST};
 
 /// The most settle requests, and apart from them renewals, that are out at once.
 pub(crate) const PARALLEL_CALLS: usize = 16;
-/// A part of a batch leaves at once while fewer calls than this are out. With one, a few groups wait
-/// for each other's answers. With many, a thousand groups split into calls that are too small.
+/// A part of a batch that is urgent leaves while fewer calls than this are out. With one, a few
+/// groups would wait for each other's answers.
 const PARTIAL_CALLS: usize = 4;
+/// Among quick handlers, it waits for company until it has one part in this many of what is in flight.
+const COHORTS: usize = 2;
+/// The longest that it waits for that. A handler counts as quick if it takes less.
+const SHORT_LINGER: Duration = Duration::from_millis(2);
 /// The longest that a request waits for others to share its call. Short enough that a crash repeats
 /// little, and long enough to fill a batch under load.
 pub(crate) const LINGER: Duration = Duration::from_millis(20);
@@ -26,6 +30,8 @@ pub(super) struct Outbox {
     send_by: Option<Instant>,
     /// Something waits for one of them, so they leave as soon as the broker is free.
     is_urgent: bool,
+    /// Until when those may wait for company.
+    gathers_until: Option<Instant>,
     calls_out: usize,
     /// Entries that are `Releasing`.
     pub(super) releases: Vec<Key>,
@@ -36,8 +42,9 @@ pub(super) struct Outbox {
 }
 
 impl Outbox {
-    pub(super) fn wake_at(&self) -> Option<Instant> {
-        self.send_by.filter(|_| self.calls_out < PARALLEL_CALLS)
+    pub(super) fn wake_at(&self, now: Instant) -> Option<Instant> {
+        let times = [self.send_by, self.gathers_until.filter(|at| *at > now)];
+        times.into_iter().flatten().min().filter(|_| self.calls_out < PARALLEL_CALLS)
     }
 }
 
@@ -117,12 +124,13 @@ impl Core {
         if self.is_halted() || self.is_short_of_room() {
             self.flush_acks();
         }
+        let is_urgent = self.outbox.is_urgent && !self.gathers();
         let (limits, outbox) = (self.plan.limits(), &mut self.outbox);
         let most = limits.max_settle_batch.max(1);
         let is_overdue = outbox.send_by.is_some_and(|at| at <= self.now);
         while outbox.calls_out < PARALLEL_CALLS && !outbox.requests.is_empty() {
             let is_free = outbox.calls_out < limits.parallel_sends.max(PARTIAL_CALLS);
-            if !(outbox.requests.len() >= most || is_overdue || outbox.is_urgent && is_free) {
+            if !(outbox.requests.len() >= most || is_overdue || is_urgent && is_free) {
                 break;
             }
             let batch = outbox.requests.drain(..most.min(outbox.requests.len())).collect();
@@ -130,8 +138,20 @@ impl Core {
             outbox.calls_out += 1;
         }
         if outbox.requests.is_empty() {
-            (outbox.send_by, outbox.is_urgent) = (None, false);
+            (outbox.send_by, outbox.gathers_until, outbox.is_urgent) = (None, None, false);
         }
+    }
+
+    /// Whether many more outcomes are a moment away. Each call costs a store a commit, so a few large
+    /// ones are through sooner than many small ones.
+    fn gathers(&mut self) -> bool {
+        let is_quick = self.pace.is_some_and(|pace| pace < SHORT_LINGER);
+        let has_backlog = self.jobs > self.plan.intake.concurrency;
+        is_quick
+            && has_backlog
+            && !self.is_halted()
+            && self.outbox.requests.len() * COHORTS < self.in_flight()
+            && self.now < *self.outbox.gathers_until.get_or_insert(self.now + SHORT_LINGER)
     }
 
     fn send_releases(&mut self) {
@@ -229,7 +249,10 @@ impl Core {
         self.enter(key, State::Settling { ending, is_awaited });
     }
 
-    pub(super) fn settled(&mut self, SettleAnswers { ended, error, is_last }: SettleAnswers) {
+    pub(super) fn settled(
+        &mut self,
+        SettleAnswers { ended, unmoved, error, is_last }: SettleAnswers,
+    ) {
         self.outbox.calls_out -= usize::from(is_last);
         self.settle_error = error.map(|error| (self.now, error));
         let mut effective_at = self.now;
@@ -249,6 +272,11 @@ impl Core {
                 self.return_followers(key);
             }
             self.enter(key, State::Done);
+        }
+        for (key, failure) in unmoved {
+            // A send can create a queue that is lost, and its failure shows in health.
+            self.entries.get_mut(key).into_iter().for_each(|it| it.flags.failed_letters += 1);
+            self.dead_letter(key, failure);
         }
         self.outbox.effective_at = self.outbox.effective_at.max(Some(effective_at));
     }

@@ -33,6 +33,7 @@ impl Kind {
         let keeps = matches!(self, Self::Store | Self::SingleConsumer);
         it.attempts = if keeps { AttemptStorage::InPlace } else { AttemptStorage::None };
         (it.uncounted_release, it.single_consumer) = (keeps, self == Self::SingleConsumer);
+        it.limits_groups &= self == Self::Store;
         (it.limits.default_lease, it.limits.max_receive_batch, it.limits.max_settle_batch) =
             (LEASE, 10, 4);
         it

@@ -152,10 +152,7 @@ impl World {
                     assert!(self.outage_ends.is_some(), "lost the lease of {}", held.id);
                 }
                 Action::Cancel(held) => held.lease.cancel(),
-                Action::Settle(_)
-                | Action::Renew(_)
-                | Action::Copy(_)
-                | Action::DeadLetter { .. } => {
+                Action::Settle(_) | Action::Renew(_) | Action::Copy(_) | Action::DeadLetter(_) => {
                     self.later(100, Task::Call(action));
                 }
                 _ => {}
@@ -226,7 +223,12 @@ impl World {
             Task::Call(Action::Settle(batch)) => {
                 let ended =
                     batch.iter().map(|request| (request.key, self.settle(request))).collect();
-                Event::Settled(SettleAnswers { ended, error: None, is_last: true })
+                Event::Settled(SettleAnswers {
+                    ended,
+                    unmoved: Vec::new(),
+                    error: None,
+                    is_last: true,
+                })
             }
             Task::Call(Action::Renew(batch)) => {
                 let renew = |it: &Request| Renewal {
@@ -247,7 +249,7 @@ impl World {
                 }
                 return None;
             }
-            Task::Call(Action::DeadLetter { key, held, failure, .. }) => {
+            Task::Call(Action::DeadLetter(Letter { key, held, failure, .. })) => {
                 self.dead_letter(number(&held), &failure);
                 Event::Published(key, Ok(Removal::Ack))
             }
@@ -265,7 +267,12 @@ impl World {
             }
             Task::Call(Action::Settle(batch)) => {
                 let ended = batch.iter().map(|request| (request.key, false)).collect();
-                Event::Settled(SettleAnswers { ended, error: Some(error), is_last: true })
+                Event::Settled(SettleAnswers {
+                    ended,
+                    unmoved: Vec::new(),
+                    error: Some(error),
+                    is_last: true,
+                })
             }
             Task::Call(Action::Renew(batch)) => {
                 let refuse = |it: &Request| Renewal {
@@ -284,7 +291,7 @@ impl World {
                 }
                 return None;
             }
-            Task::Call(Action::DeadLetter { key, .. }) => Event::Published(key, Err(error)),
+            Task::Call(Action::DeadLetter(it)) => Event::Published(it.key, Err(error)),
             _ => return None,
         })
     }
