@@ -1,5 +1,6 @@
 //! Times the whole engine beside hand-written loops. `docs/performance.md` has the method.
 
+mod commands;
 mod envelope;
 #[cfg(feature = "kinesis")]
 mod kinesis;
@@ -31,6 +32,8 @@ enum Command {
     Queues(queues::Selection),
     #[command(hide = true)]
     QueuesStep { job: String },
+    /// Times the command line and the console
+    Commands(commands::Program),
     /// Encodes and decodes envelopes
     Envelope,
     #[command(hide = true)]
@@ -59,6 +62,7 @@ async fn main() -> Result<()> {
     match command {
         Command::Queues(selection) => selection.compare(&runner),
         Command::QueuesStep { job } => serde_json::from_str::<queues::Job>(&job)?.run().await,
+        Command::Commands(program) => program.compare(&runner),
         Command::Envelope => envelope::compare(&runner),
         Command::EnvelopeStep(step) => step.run().await,
         #[cfg(feature = "kinesis")]

@@ -41,6 +41,11 @@ impl Runner {
         time.div_f64(self.shrink as f64)
     }
 
+    /// The result of each round.
+    pub fn repeat<T>(&self, round: impl Fn() -> Result<T>) -> Result<Vec<T>> {
+        (0..self.rounds).map(|_| round()).collect()
+    }
+
     /// Prints a table, and returns each subject's medians.
     pub fn medians<const N: usize>(&self, subjects: [Subject<'_>; N]) -> Result<[Sample; N]> {
         let medians = self.medians_of(&subjects)?;

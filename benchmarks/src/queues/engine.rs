@@ -5,8 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::Result;
+use cloudbridge::CloudBuilder;
 use cloudbridge::aws::AwsProvider;
-use cloudbridge::listener::{Health, OnExhausted};
+use cloudbridge::listener::{Handler, Health, OnExhausted};
 use cloudbridge::prelude::*;
 use opentelemetry_sdk::metrics::SdkMeterProvider;
 use serde::{Deserialize, Serialize};
@@ -61,6 +62,10 @@ impl Setup {
 }
 
 pub async fn connect(site: &Site, setup: Setup) -> Result<Cloud> {
+    Ok(builder(site, setup)?.build().await?)
+}
+
+pub fn builder(site: &Site, setup: Setup) -> Result<CloudBuilder> {
     let name = site.provider.name();
     let mut builder = (Cloud::builder().set("cloud.provider", name))
         .set("cloud.messaging.missingQueue", "create")
@@ -70,7 +75,7 @@ pub async fn connect(site: &Site, setup: Setup) -> Result<Cloud> {
         let meters = SdkMeterProvider::builder().with_reader(exporter).build();
         builder = builder.meter_provider(Box::leak(Box::new(meters)));
     }
-    let builder = match site.provider {
+    Ok(match site.provider {
         Provider::Memory => builder,
         Provider::Sqlite => builder.set("cloud.sqlite.path", &site.address),
         Provider::Sqs => {
@@ -80,8 +85,7 @@ pub async fn connect(site: &Site, setup: Setup) -> Result<Cloud> {
         Provider::Rabbitmq => (builder.set("cloud.rabbitmq.url", &site.address))
             .set("cloud.rabbitmq.queueType", "classic"),
         _ => builder.set(format!("cloud.{name}.url"), &site.address),
-    };
-    Ok(builder.build().await?)
+    })
 }
 
 pub async fn fill(cloud: &Cloud, backlog: Backlog) -> Result<()> {
@@ -132,12 +136,28 @@ pub async fn send_singly(cloud: &Cloud, count: u64, tasks: usize) -> Result<()> 
     senders.join_all().await.into_iter().collect()
 }
 
-/// Returns at the last acknowledgement. The listener is left running, to end with the process.
 pub async fn drain(
     cloud: &Cloud,
     backlog: Backlog,
-    mut options: ListenerOptions,
+    options: ListenerOptions,
     sleeps: bool,
+) -> Result<()> {
+    let handler = move |Json(order): Json<Order>, State(sum): State<Arc<AtomicU64>>| async move {
+        if sleeps {
+            Box::pin(tokio::time::sleep(Duration::from_millis(1))).await;
+        }
+        sum.fetch_add(if sleeps { order.id } else { workload::handle(order).await }, Relaxed);
+    };
+    drain_with(cloud, backlog, options, handler).await
+}
+
+/// Returns at the last acknowledgement. The listener is left running, to end with the process. The
+/// handler adds each id to its state.
+pub async fn drain_with<Args>(
+    cloud: &Cloud,
+    backlog: Backlog,
+    mut options: ListenerOptions,
+    handler: impl Handler<Args>,
 ) -> Result<()> {
     let (sum, acknowledged) = (Arc::new(AtomicU64::new(0)), AtomicU64::new(0));
     let done = CancellationToken::new();
@@ -151,12 +171,6 @@ pub async fn drain(
             all_acknowledged.cancel();
         }
     });
-    let handler = move |Json(order): Json<Order>, State(sum): State<Arc<AtomicU64>>| async move {
-        if sleeps {
-            Box::pin(tokio::time::sleep(Duration::from_millis(1))).await;
-        }
-        sum.fetch_add(if sleeps { order.id } else { workload::handle(order).await }, Relaxed);
-    };
     let listeners = cloud.listeners().state(sum.clone()).listen(backlog.queue(), options, handler);
     let running = listeners.start().await?;
     done.cancelled().await;

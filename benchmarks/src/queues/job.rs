@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Provider;
+use super::calls::Call;
 use super::cost::{self, Consumer};
 use super::engine::{self, Backlog, Setup};
 use super::limit::{self, Loop};
@@ -41,6 +42,7 @@ pub enum Task {
     Latency { time: Duration, rate: f64 },
     IdleListeners { count: u64, time: Duration },
     IdlePolls,
+    Call { call: Call, count: u64, is_baseline: bool },
     Cost { count: u64, consumer: Consumer },
 }
 
@@ -135,6 +137,9 @@ impl Job {
                 steady::idle_listeners(&cloud().await?, count, time).await
             }
             Task::Cost { count, consumer } => cost::run(&cloud().await?, count, consumer).await,
+            Task::Call { call, count, is_baseline } => {
+                call.run(site.clone(), count, is_baseline).await
+            }
             Task::IdlePolls => steady::idle_polls(&cloud().await?).await,
         }
     }

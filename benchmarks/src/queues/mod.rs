@@ -1,5 +1,6 @@
 //! Queues: the engine beside hand-written loops and other libraries, and under several loads.
 
+mod calls;
 mod chart;
 mod cost;
 mod drain;
@@ -48,6 +49,7 @@ enum Part {
     Growth,
     Steady,
     Snapshot,
+    Calls,
     Idle,
     Cost,
 }
@@ -71,6 +73,7 @@ impl Selection {
                     Part::Snapshot => loads::snapshot(runner, provider)?,
                     Part::Growth => loads::growth(runner, provider)?,
                     Part::Steady => loads::steady(runner, provider)?,
+                    Part::Calls => calls::compare(runner, provider)?,
                     Part::Idle => loads::idle(runner, provider)?,
                     Part::Cost => cost::compare(runner, provider)?,
                 };

@@ -30,7 +30,8 @@ async fn main() -> Result<()> {
     let [_, action, _, url, count] = &Vec::from_iter(std::env::args().skip(1))[..] else {
         bail!("`benchmarks/run` starts this program");
     };
-    let (pool, count) = (PgPoolOptions::new().max_connections(30).connect(url).await?, count.parse()?);
+    let (pool, count) =
+        (PgPoolOptions::new().max_connections(30).connect(url).await?, count.parse()?);
     let storage = QueueStorage::new(QueueStorageConfig::default())?;
     if action == "fill" {
         awa::migrations::run(&pool).await?;
@@ -48,8 +49,10 @@ async fn main() -> Result<()> {
         tally::handle(order).await;
         Ok(JobResult::Completed)
     };
-    let client =
-        Client::builder(pool.clone()).queue("default", queue).register::<Order, _, _>(handler).build()?;
+    let client = Client::builder(pool.clone())
+        .queue("default", queue)
+        .register::<Order, _, _>(handler)
+        .build()?;
     sample::measure(count, async {
         client.start().await?;
         tally::all_handled().await

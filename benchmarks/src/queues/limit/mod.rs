@@ -4,8 +4,8 @@
 mod memory;
 pub mod postgres;
 mod rabbitmq;
-mod redis;
-mod sqlite;
+pub mod redis;
+pub mod sqlite;
 pub mod sqs;
 
 use std::ops::Range;

@@ -9,7 +9,7 @@ use super::{batches, body, handle_all};
 
 type Entries = Vec<(String, ((), Vec<u8>))>;
 
-async fn connect(url: &str) -> Result<MultiplexedConnection> {
+pub async fn connect(url: &str) -> Result<MultiplexedConnection> {
     let patient = AsyncConnectionConfig::new().set_response_timeout(None);
     let server =
         url.into_connection_info()?.set_tcp_settings(TcpSettings::default().set_nodelay(true));

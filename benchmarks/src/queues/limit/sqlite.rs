@@ -5,7 +5,7 @@ use rusqlite::{Connection, TransactionBehavior};
 
 use super::{batches, body, handle_all};
 
-fn open(file: &str) -> Result<Connection> {
+pub fn open(file: &str) -> Result<Connection> {
     let connection = Connection::open(file)?;
     connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")?;
     Ok(connection)
