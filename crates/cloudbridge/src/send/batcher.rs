@@ -41,8 +41,9 @@ struct State<T> {
     /// The pushes since the last batch was taken.
     callers: usize,
     workers: usize,
-    /// A worker is about to look at the line, so another would only split the batch.
-    is_starting: bool,
+    requests: usize,
+    /// The workers that are about to look at the line. Another would only split their batch.
+    preparing: usize,
     /// How many more requests leave without waiting for callers.
     rest: usize,
 }
@@ -50,7 +51,7 @@ struct State<T> {
 impl<C: Carrier> Batcher<C> {
     pub(super) fn new(carrier: C, limits: BatchLimits) -> Arc<Self> {
         let line = Line::new(limits);
-        let state = State { line, callers: 0, workers: 0, is_starting: false, rest: 0 };
+        let state = State { line, callers: 0, workers: 0, requests: 0, preparing: 0, rest: 0 };
         Arc::new(Self { carrier, limits, state: Mutex::new(state) })
     }
 
@@ -65,17 +66,17 @@ impl<C: Carrier> Batcher<C> {
     fn add_worker(self: &Arc<Self>) {
         let mut state = lock(&self.state);
         if state.line.len() == 0
-            || state.is_starting
+            || state.preparing > 0
             || state.workers >= self.limits.parallel.max(1)
         {
             return;
         }
         // Without a runtime, which is so only while one shuts down, nothing could be carried.
         let Ok(runtime) = Handle::try_current() else { return };
-        (state.workers, state.is_starting) = (state.workers + 1, true);
+        (state.workers, state.preparing) = (state.workers + 1, 1);
         drop(state);
         let batcher = self.clone();
-        runtime.spawn(Worker { batcher, groups: Vec::new(), stage: Stage::Starting }.run());
+        runtime.spawn(Worker { batcher, groups: Vec::new(), stage: Stage::Preparing }.run());
     }
 }
 
@@ -88,8 +89,8 @@ struct Worker<C: Carrier> {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
-    Starting,
-    Working,
+    Preparing,
+    Carrying,
     Retired,
 }
 
@@ -112,19 +113,20 @@ impl<C: Carrier> Worker<C> {
 
     fn lingers(&self) -> bool {
         let state = lock(&self.batcher.state);
-        state.workers > 1 && (1..self.batcher.limits.max_batch).contains(&state.line.len())
+        state.requests > 0 && (1..self.batcher.limits.max_batch).contains(&state.line.len())
     }
 
     /// With how many callers it is of, roughly.
     fn next_batch(&mut self) -> Option<(Vec<C::Item>, usize)> {
         let mut state = lock(&self.batcher.state);
-        state.is_starting &= self.stage != Stage::Starting;
+        state.preparing -= 1;
         let batch = state.line.take();
         if batch.items.is_empty() {
             (state.workers, self.stage) = (state.workers - 1, Stage::Retired);
             return None;
         }
-        (self.groups, self.stage) = (batch.groups, Stage::Working);
+        (self.groups, self.stage) = (batch.groups, Stage::Carrying);
+        state.requests += 1;
         Some((batch.items, std::mem::take(&mut state.callers)))
     }
 
@@ -132,7 +134,9 @@ impl<C: Carrier> Worker<C> {
     fn end_request(&mut self, expected: usize) -> bool {
         let mut state = lock(&self.batcher.state);
         state.line.release(std::mem::take(&mut self.groups));
-        if expected < 2 || state.workers > 1 {
+        (state.requests, state.preparing) = (state.requests - 1, state.preparing + 1);
+        self.stage = Stage::Preparing;
+        if expected < 2 || state.requests > 0 {
             return false;
         }
         let was_resting = state.rest > 0;
@@ -170,7 +174,8 @@ impl<C: Carrier> Drop for Worker<C> {
             let mut state = lock(&self.batcher.state);
             state.line.release(std::mem::take(&mut self.groups));
             state.workers -= 1;
-            state.is_starting &= self.stage != Stage::Starting;
+            state.preparing -= usize::from(self.stage == Stage::Preparing);
+            state.requests -= usize::from(self.stage == Stage::Carrying);
         }
     }
 }
