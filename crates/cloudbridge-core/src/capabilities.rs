@@ -91,6 +91,7 @@ pub struct Capabilities {
     pub single_consumer: bool,
     /// A receive heeds [`max_groups`](crate::queue::Receive::max_groups) and `max_per_group`. The
     /// followers in a group can be given back uncounted while its first message stays leased.
+    /// A quick listener then takes long runs of each group.
     pub limits_groups: bool,
     /// [`Subscription::pick`](crate::queue::Subscription::pick) works. It needs a native peek and
     /// exact counts.

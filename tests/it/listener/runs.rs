@@ -24,6 +24,10 @@ struct Store {
 
 #[async_trait]
 impl Faults for Store {
+    fn capabilities(&self, _: &str, capabilities: &mut cloudbridge::Capabilities) {
+        capabilities.limits_groups = true;
+    }
+
     async fn receive(
         &self,
         _: &str,

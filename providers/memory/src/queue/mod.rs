@@ -35,6 +35,13 @@ struct QueueState {
     changed: Arc<Notify>,
 }
 
+fn capabilities(ordered: bool) -> Capabilities {
+    let mut capabilities = store::capabilities(ordered);
+    // Leasing a group costs nothing here, so long runs would only crowd the processor's caches.
+    capabilities.limits_groups = false;
+    capabilities
+}
+
 #[async_trait]
 impl QueueDriver for MemoryQueues {
     async fn list(&self) -> Result<Vec<String>> {
@@ -52,11 +59,11 @@ impl QueueDriver for MemoryQueues {
         let name = store::queue_name("memory", spec)?;
         let ordered =
             enter(&self.0).await.queues.get(name).ok_or_else(store::no_such_queue)?.ordered;
-        Ok(Arc::new(MemoryQueue::new(self.0.clone(), name, store::capabilities(ordered))))
+        Ok(Arc::new(MemoryQueue::new(self.0.clone(), name, capabilities(ordered))))
     }
 
     fn foresee(&self, spec: &QueueSpec) -> Option<Capabilities> {
-        Some(store::capabilities(spec.ordered))
+        Some(capabilities(spec.ordered))
     }
 
     fn creates_on_first_use(&self) -> bool {
