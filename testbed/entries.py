@@ -28,6 +28,7 @@ class Entry:
     conda: list[str] = field(default_factory=list)
     debian: list[str] = field(default_factory=list)
     sdist: str = ""
+    commit: str = ""
     port: int = 0
     command: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
@@ -56,6 +57,8 @@ class Entry:
             return "micromamba (see mamba.readthedocs.io)"
         if self.debian and not shutil.which("apt-get"):
             return "Debian or Ubuntu"
+        if self.commit and not (shutil.which("git") and (SOURCES.parent / ".git").exists()):
+            return "git, and a clone of the repository"
         return ""
 
     def install(self) -> None:
@@ -64,6 +67,7 @@ class Entry:
             self.folder / "installed",
             repr((self.folder, self.pypi, self.npm, self.conda))
             + self.sdist
+            + self.commit
             + " ".join(self.debian),
         )
         if stamp.exists() and stamp.read_text() == wanted:
@@ -88,8 +92,23 @@ class Entry:
             self.unpack()
         if self.debian:
             self.unpack_debian()
+        if self.commit:
+            self.build_commit()
         self.folder.mkdir(exist_ok=True)
         stamp.write_text(wanted)
+
+    def build_commit(self) -> None:
+        git, source = ("git", "-C", SOURCES.parent), self.folder / "source"
+        if (SOURCES.parent / ".git" / "shallow").exists():
+            self.call(*git, "fetch", "--unshallow")
+        source.mkdir(parents=True)
+        self.call(*git, "archive", "--output", source / "all.tar", self.commit)
+        self.call("tar", "-C", source, "-xf", source / "all.tar")
+        # With a target folder of its own, since its crates have the names and versions of ours.
+        crate = ("--path", source / "crates/cloudbridge-cli", "--target-dir", source / "target")
+        features = ("--no-default-features", "--features", "postgres,redis")
+        self.call("cargo", "install", "--locked", "--debug", "--root", self.folder, *crate, *features)
+        shutil.rmtree(source)
 
     def unpack_debian(self) -> None:
         # With lists and a cache of its own, apt needs no root.

@@ -9,6 +9,7 @@ mod commands;
 mod examples;
 mod killers;
 mod operations;
+mod release_0_1;
 mod shop;
 
 use std::path::PathBuf;

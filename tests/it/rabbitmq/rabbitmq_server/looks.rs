@@ -100,6 +100,19 @@ async fn a_list_that_is_stopped_leaves_no_duplicate_and_one_that_is_killed_few()
     }
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn an_export_of_over_ten_thousand_is_whole() {
+    let (_, queue, letters) = with_letters(classic(), "", numbers(12_000)).await;
+    let export = cloudbridge(port(), &["dlq", "export", queue.name()]);
+    let export = soon(export.wait_with_output()).await.unwrap();
+    assert!(export.status.success());
+    let body = |line: &str| {
+        serde_json::from_str::<serde_json::Value>(line).unwrap()["body"].as_str().unwrap().to_owned()
+    };
+    assert!(str::from_utf8(&export.stdout).unwrap().lines().map(body).eq(numbers(12_000)));
+    assert_eq!(settled_count(&letters).await, 12_000);
+}
+
 /// The small ones make the look ask for many at once.
 #[cfg(target_os = "linux")]
 #[tokio::test(flavor = "multi_thread")]
