@@ -54,8 +54,9 @@ impl KvDriver for SqliteKv {
             check(tx, &table, &key, &condition)?;
             let version = tx.reserve("last_kv_version", 1)?;
             tx.execute(
-                "INSERT OR REPLACE INTO cloudbridge_kv (table_name, key, version, expires_at, value)
-                 VALUES (?1, ?2, ?3, ?4, ?5)",
+                "INSERT INTO cloudbridge_kv (table_name, key, version, expires_at, value)
+                 VALUES (?1, ?2, ?3, ?4, ?5)
+                 ON CONFLICT (table_name, key) DO UPDATE SET version = ?3, expires_at = ?4, value = ?5",
                 (&*table, &key, version, ttl.map(|ttl| tx.after(ttl)), &value[..]),
             )?;
             Ok(version_of(version))

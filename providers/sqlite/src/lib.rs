@@ -15,6 +15,7 @@ mod kv;
 mod outbox;
 mod provider;
 mod queue;
+mod runs;
 mod schema;
 mod stream;
 mod tx;

@@ -11,15 +11,17 @@ use cloudbridge_core::ErrorKind;
 use rusqlite::{Connection, TransactionBehavior};
 
 use crate::error::{Failure, Outcome};
+use crate::queue;
+use crate::tx::Tx;
 
 /// Entry `n` leads from version `n` to `n + 1`. A released entry never changes.
 const MIGRATIONS: &[&str] =
     &[include_str!("schema_1.sql"), include_str!("schema_2.sql"), include_str!("schema_3.sql")];
-pub(crate) const CURRENT: i64 = MIGRATIONS.len() as i64;
+const CURRENT: i64 = MIGRATIONS.len() as i64;
 /// The oldest version whose code can use the current schema.
-const OLDEST_COMPATIBLE: i64 = 2;
-/// The first version with the columns `failures` and `solo_runs`.
-pub(crate) const WITH_ATTEMPTS: i64 = 3;
+const OLDEST_COMPATIBLE: i64 = 3;
+/// The first version with `cloudbridge_chunks`.
+pub(crate) const WITH_CHUNKS: i64 = 3;
 
 /// Whether the file has our tables. Fails if only a newer release can use them.
 pub(crate) fn exists(connection: &Connection) -> Outcome<bool> {
@@ -68,8 +70,11 @@ pub(crate) fn version(connection: &Connection) -> Outcome<i64> {
 }
 
 fn migrate_from(connection: &Connection, found: i64) -> Outcome<()> {
-    for (_, sql) in (1..).zip(MIGRATIONS).filter(|&(version, _)| version > found) {
+    for (version, sql) in (1..).zip(MIGRATIONS).filter(|&(version, _)| version > found) {
         connection.execute_batch(sql)?;
+        if version == WITH_CHUNKS {
+            queue::migrate(&Tx::new(connection))?;
+        }
     }
     connection.execute(
         "REPLACE INTO cloudbridge_meta VALUES ('schema_version', ?1), ('migrated_to', ?2)",

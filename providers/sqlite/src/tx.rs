@@ -25,6 +25,8 @@ pub(crate) fn system_time(time: Millis) -> SystemTime {
 pub(crate) struct Context {
     /// Counts the files that it has opened. Ids start anew in each.
     pub(crate) opening: u64,
+    /// Whether a write has found the current schema, or brought it.
+    pub(crate) is_migrated: bool,
     pub(crate) corrected: Corrected,
 }
 
@@ -59,9 +61,9 @@ impl<'a> Tx<'a> {
         (self.instant + wait.min(clock::FOREVER)).into()
     }
 
-    /// A read can find an older version than the current one, and a write cannot.
-    pub(crate) fn schema_version(&self) -> Outcome<i64> {
-        schema::version(self.connection)
+    /// Whether the file has an older schema than `version`, which only a read can find.
+    pub(crate) fn is_before(&self, version: i64) -> Outcome<bool> {
+        Ok(!self.context.is_migrated && schema::version(self.connection)? < version)
     }
 
     pub(crate) fn prepare(&self, sql: &str) -> Result<CachedStatement<'a>> {

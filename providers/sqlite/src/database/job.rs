@@ -12,7 +12,8 @@ use crate::tx::Tx;
 
 pub(super) enum Access {
     Read,
-    Write(Option<Arc<Watch>>),
+    /// With the queues whose offers it may change.
+    Write(Vec<Arc<Watch>>),
     /// A write that makes the file if it is missing.
     Create,
     /// A read, after the log has been emptied.
@@ -50,11 +51,12 @@ impl Job {
         self.work.finish(transaction);
     }
 
-    /// The queue whose offers this job may change.
-    pub(super) fn queue(&self) -> Option<&Arc<Watch>> {
+    /// The queues whose offers this job may change.
+    pub(super) fn queues(&self) -> &[Arc<Watch>] {
         match &self.access {
-            Access::Write(Some(queue)) | Access::Claim(queue, _) => Some(queue),
-            _ => None,
+            Access::Write(queues) => queues,
+            Access::Claim(queue, _) => std::slice::from_ref(queue),
+            _ => &[],
         }
     }
 

@@ -100,7 +100,7 @@ impl Database {
 
     /// Runs `call` under the write lock, and returns once that is committed.
     pub(crate) async fn write<T: Send + 'static>(&self, call: impl Call<T>) -> Result<T> {
-        self.submit(Access::Write(None), call).await
+        self.submit(Access::Write(Vec::new()), call).await
     }
 
     /// Like [`Database::write`], for a call that only leases, and so need not wait for the disk.
@@ -108,16 +108,16 @@ impl Database {
         self.submit(Access::Lease, call).await
     }
 
-    /// Like [`Database::write`], for a call that may change what `queue` has to offer.
-    pub(crate) async fn write_queue<T: Send + 'static>(
+    /// Like [`Database::write`], for a call that may change what `queues` have to offer.
+    pub(crate) async fn write_queues<T: Send + 'static>(
         &self,
-        queue: &Arc<Watch>,
+        queues: Vec<Arc<Watch>>,
         call: impl Call<T>,
     ) -> Result<T> {
-        self.submit(Access::Write(Some(queue.clone())), call).await
+        self.submit(Access::Write(queues), call).await
     }
 
-    /// Like [`Database::write_queue`], for a call that writes nothing if the queue has nothing to
+    /// Like [`Database::write_queues`], for a call that writes nothing if the queue has nothing to
     /// offer or `stop` is cancelled. In those cases it does not wait for the write lock.
     pub(crate) async fn claim<T: Send + 'static>(
         &self,

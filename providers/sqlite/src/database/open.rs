@@ -6,6 +6,7 @@ use cloudbridge_core::ErrorKind;
 use rusqlite::Connection;
 use rusqlite::config::DbConfig;
 
+use crate::Synchronous;
 use crate::disk::{self, Identity};
 use crate::error::{Failure, Outcome};
 use crate::file::DatabaseFile;
@@ -31,6 +32,8 @@ pub(super) struct Opener {
 pub(super) struct OpenFile {
     pub(super) connection: Connection,
     pub(super) context: Context,
+    /// What the connection is set to.
+    pub(super) synchronous: Synchronous,
     pub(super) wal_path: PathBuf,
     identity: Identity,
     /// `None` while the file is not in WAL mode.
@@ -83,7 +86,15 @@ impl OpenFile {
         let wal_path = disk::side_file(file.path(), "-wal");
         let wal_identity = disk::identity(&wal_path)?;
         let context = Context { opening, ..Context::default() };
-        Ok(Self { connection, context, wal_path, identity, wal_identity, is_prepared: false })
+        Ok(Self {
+            connection,
+            context,
+            synchronous: file.synchronous(),
+            wal_path,
+            identity,
+            wal_identity,
+            is_prepared: false,
+        })
     }
 
     /// SQLite would go on writing to a deleted file, where nobody can find it. This fails where the

@@ -84,7 +84,10 @@ impl Session {
         let busy_timeout = self.busy_timeout();
         let open = self.opener.current(Intent::Write)?;
         let connection = &open.connection;
-        connection.pragma_update(None, "synchronous", synchronous.keyword())?;
+        if open.synchronous != synchronous {
+            connection.pragma_update(None, "synchronous", synchronous.keyword())?;
+            open.synchronous = synchronous;
+        }
         connection.busy_timeout(Duration::ZERO)?;
         let locked = execute(connection, "BEGIN IMMEDIATE");
         let restored = connection.busy_timeout(busy_timeout);
@@ -93,6 +96,7 @@ impl Session {
             // On every write, since a newer release may have migrated the file meanwhile.
             schema::upgrade(connection)?;
             let mut tx = Tx::with_context(connection, open.context);
+            tx.context.is_migrated = true;
             tx.context.corrected = queue::correct_skew(&tx)?;
             Ok((work(&tx)?, tx.context))
         });

@@ -150,8 +150,11 @@ async fn a_write_sets_off_the_removal_of_expired_and_discarded_rows() {
         .execute_batch(
             "INSERT INTO cloudbridge_kv VALUES ('t', x'01', 1, 1, x''), ('t', x'02', 2, NULL, x'');
              INSERT INTO cloudbridge_deduplication VALUES (1, 'old', 1, 1), (1, 'new', 2, 9e15);
-             INSERT INTO cloudbridge_messages (backlog, id, due_at) VALUES (1, 1, 0), (2, 2, 0);
-             INSERT INTO cloudbridge_bodies VALUES (1, 0, NULL, x''), (2, 0, NULL, x'');
+             INSERT INTO cloudbridge_chunks (backlog, id, size, last_id, latest, members)
+             VALUES (1, 1, 1, 1, 0, x'00'), (2, 2, 1, 2, 0, x'00');
+             INSERT INTO cloudbridge_spent VALUES (128, x'06');
+             INSERT INTO cloudbridge_bodies VALUES (1, 0, NULL, x''), (2, 0, NULL, x''),
+                                                   (3, 0, NULL, x'');
              INSERT INTO cloudbridge_discarded VALUES (1)",
         )
         .unwrap();
@@ -159,7 +162,7 @@ async fn a_write_sets_off_the_removal_of_expired_and_discarded_rows() {
     kv.put("live", "".into(), Some(Duration::MAX), Condition::Always).await.unwrap();
     // This is answered after the first step, which always gets as far as these few rows.
     kv.get("live").await.unwrap().unwrap();
-    let counts = ["kv", "deduplication", "messages", "bodies"].map(|table| {
+    let counts = ["kv", "deduplication", "chunks", "bodies"].map(|table| {
         let sql = format!("SELECT count(*) FROM cloudbridge_{table}");
         f.native.query_row(&sql, [], |row| row.get::<_, i64>(0)).unwrap()
     });

@@ -12,7 +12,7 @@ use super::session::{LOCK_RETRY, Session};
 use super::{MAX_JOBS, Watch};
 use crate::error::{Failure, Outcome};
 use crate::tx::{Millis, Tx};
-use crate::{housekeeping, queue, schema};
+use crate::{housekeeping, queue};
 
 /// How often to look for other connections' commits while a receive is waiting.
 const POLL: Duration = Duration::from_millis(20);
@@ -114,9 +114,7 @@ impl Worker {
                     let next_offer = queue::next_offer(tx, &watch.name)?;
                     watch.publish(next_offer);
                     let has_offer = next_offer.is_some_and(|at| at <= tx.now);
-                    // A claim's statements need the current schema, which the write brings.
-                    let needs_lock = has_offer || tx.schema_version()? < schema::CURRENT;
-                    if needs_lock { Ok(true) } else { job.run(tx).map(|()| false) }
+                    if has_offer { Ok(true) } else { job.run(tx).map(|()| false) }
                 })
             }
         };
@@ -166,7 +164,7 @@ impl Worker {
     }
 
     fn finish_writes(&mut self, count: usize, outcome: Outcome<()>) {
-        let mut changed: Vec<_> = self.writes.range(..count).filter_map(Job::queue).collect();
+        let mut changed: Vec<_> = self.writes.range(..count).flat_map(Job::queues).collect();
         changed.retain(|watch| watch.is_watched());
         changed.sort_unstable_by_key(|watch| Arc::as_ptr(watch));
         changed.dedup_by_key(|watch| Arc::as_ptr(watch));
@@ -216,7 +214,8 @@ impl Worker {
     /// Takes one step, and stays due until nothing is left to remove.
     fn keep_house(&mut self) {
         match self.session.read(housekeeping::is_needed).and_then(|is_needed| {
-            is_needed.then(|| self.session.write(true, housekeeping::step)).transpose()
+            // If a power cut undoes this, it is done again.
+            is_needed.then(|| self.session.write(false, housekeeping::step)).transpose()
         }) {
             Ok(Some(())) => return,
             Ok(None) | Err(Failure::NoFile) => {}

@@ -7,11 +7,11 @@ use cloudbridge_core::outbox::{
     Claim, Commits, Failed, OutboxStatus, OutboxStore, Record, Row, RowId,
 };
 use cloudbridge_core::{Error, ErrorKind, Message, Result, async_trait};
-use rusqlite::OptionalExtension;
 
 use super::{OUTBOX_TABLES, explain_missing_table};
 use crate::column;
 use crate::database::{Call, Database};
+use crate::runs::runs;
 use crate::tx::{Millis, Tx};
 
 /// How often to look for commits. SQLite cannot tell another connection of them.
@@ -44,11 +44,15 @@ const FREE: &str = "SELECT id FROM cloudbridge_outbox AS o
     ORDER BY id LIMIT ?2";
 const IF_STILL_FREE: &str = select!(
     "body",
-    "id = ?1 AND (held_until IS NULL OR held_until <= ?2) AND (group_name IS NULL OR NOT EXISTS (
+    "id BETWEEN ?1 AND ?2 AND (held_until IS NULL OR held_until <= ?3)
+    AND (group_name IS NULL OR NOT EXISTS (
         SELECT 1 FROM cloudbridge_outbox
-        WHERE queue = o.queue AND group_name = o.group_name AND held_until > ?2))"
+        WHERE queue = o.queue AND group_name = o.group_name AND held_until > ?3))
+    ORDER BY id"
 );
-const HOLD: &str = "UPDATE cloudbridge_outbox SET held_until = ?2 WHERE id = ?1";
+/// Any error undoes the whole transaction, and OR FAIL spares the statement its own journal.
+const HOLD: &str =
+    "UPDATE OR FAIL cloudbridge_outbox SET held_until = ?3 WHERE id BETWEEN ?1 AND ?2";
 
 #[derive(Clone)]
 pub(crate) struct SqliteOutbox(pub(crate) Arc<Database>);
@@ -88,7 +92,7 @@ impl OutboxStore for SqliteOutbox {
             if ids.is_empty() {
                 return Ok(Vec::new());
             }
-            let Claim { max_bytes, lease, .. } = claim;
+            let (ids, max_bytes, lease) = (runs(ids), claim.max_bytes, claim.lease);
             let rows = self.0.lease(move |tx| Ok(hold(tx, &ids, max_bytes, lease)?)).await?;
             if !rows.is_empty() {
                 return Ok(rows);
@@ -97,17 +101,17 @@ impl OutboxStore for SqliteOutbox {
     }
 
     async fn mark_published(&self, ids: &[RowId]) -> Result<()> {
-        let ids = ids.to_vec();
+        let ids = runs(ids.to_vec());
         let remove = move |tx: &Tx<'_>| {
             // An operator discards rows that have failed, or that no relay holds.
             let mut delete = tx.prepare(
-                "DELETE FROM cloudbridge_outbox WHERE id = ?1
-                 AND (?2 OR attempts = 0 AND held_until IS NOT NULL)",
+                "DELETE FROM cloudbridge_outbox WHERE id BETWEEN ?1 AND ?2
+                 AND (?3 OR attempts = 0 AND held_until IS NOT NULL)",
             )?;
             let mut may_be_discarded = false;
-            for id in &ids {
-                if delete.execute((id, false))? == 0 {
-                    may_be_discarded |= delete.execute((id, true))? > 0;
+            for &(first, last) in &ids {
+                if delete.execute((first, last, false))? as u64 <= last.abs_diff(first) {
+                    may_be_discarded |= delete.execute((first, last, true))? > 0;
                 }
             }
             Ok(may_be_discarded)
@@ -131,9 +135,11 @@ impl OutboxStore for SqliteOutbox {
     }
 
     async fn release(&self, ids: &[RowId]) -> Result<u64> {
-        let ids = ids.to_vec();
+        let ids = runs(ids.to_vec());
         self.write(move |tx| {
-            ids.iter().map(|id| Ok(tx.execute(HOLD, (id, None::<Millis>))? as u64)).sum()
+            let release =
+                |&(first, last): &(RowId, RowId)| tx.execute(HOLD, (first, last, None::<Millis>));
+            Ok(ids.iter().map(release).sum::<rusqlite::Result<usize>>()? as u64)
         })
         .await
     }
@@ -170,21 +176,23 @@ impl OutboxStore for SqliteOutbox {
 
 fn hold(
     tx: &Tx<'_>,
-    ids: &[RowId],
+    ids: &[(RowId, RowId)],
     max_bytes: usize,
     lease: Duration,
 ) -> rusqlite::Result<Vec<Row>> {
     let (mut select, mut rows, mut bytes) = (tx.prepare(IF_STILL_FREE)?, Vec::new(), 0);
-    for id in ids {
-        if bytes < max_bytes
-            && let Some(row) = select.query_row((id, tx.now), |it| row(it, tx.now)).optional()?
+    for &(first, last) in ids {
+        let mut found = select.query_map((first, last, tx.now), |it| row(it, tx.now))?;
+        while bytes < max_bytes
+            && let Some(row) = found.next().transpose()?
         {
             bytes += row.record.message.body().len();
             rows.push(row);
         }
     }
-    let mut hold = tx.prepare(HOLD)?;
-    rows.iter().try_for_each(|row| hold.execute((row.id, tx.after(lease))).map(drop))?;
+    for (first, last) in runs(rows.iter().map(|row| row.id).collect()) {
+        tx.execute(HOLD, (first, last, tx.after(lease)))?;
+    }
     Ok(rows)
 }
 

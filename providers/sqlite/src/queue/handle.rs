@@ -5,13 +5,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use cloudbridge_core::queue::{
-    Action, Outgoing, Purpose, Queue, QueueStats, Receive, Received, Settlement, Stored,
+    Action, Outgoing, Purpose, Queue, QueueSpec, QueueStats, Receive, Received, Settlement, Stored,
     SubscribeOptions, Subscription,
 };
 use cloudbridge_core::{Capabilities, Cursor, Page, Result, async_trait, clock, store};
 use tokio::time::{Instant, sleep_until};
 
-use super::{catalog, claim, inspect, send, settle};
+use super::{body, catalog, claim, inspect, send, settle};
 use crate::database::{Call, Database, Watch};
 use crate::error::Outcome;
 use crate::housekeeping;
@@ -39,7 +39,7 @@ impl Address {
     }
 
     async fn write<T: Send + 'static>(&self, call: impl QueueCall<T>) -> Result<T> {
-        self.database.write_queue(&self.watch, self.bind(call)).await
+        self.database.write_queues(vec![self.watch.clone()], self.bind(call)).await
     }
 }
 
@@ -95,6 +95,10 @@ impl Queue for SqliteQueue {
         self.address.read(move |tx, name| inspect::peek(tx, name, after)).await
     }
 
+    fn can_move_to(&self, other: &QueueSpec) -> bool {
+        store::queue_name("SQLite", other).is_ok()
+    }
+
     async fn purge(&self) -> Result<()> {
         self.address.write(catalog::purge).await?;
         self.sweep().await
@@ -114,7 +118,7 @@ struct SqliteSubscription {
     address: Address,
     lease: Duration,
     purpose: Purpose,
-    /// Whether a transfer has acknowledged anything, as a purge with a filter does.
+    /// Whether it has acknowledged or moved anything.
     has_removed: AtomicBool,
 }
 
@@ -152,17 +156,31 @@ impl Subscription for SqliteSubscription {
     }
 
     async fn settle(&self, batch: Vec<Settlement>) -> Result<Vec<Result<Option<Instant>>>> {
-        let removes = |entry: &Settlement| matches!(entry.action, Action::Ack);
-        if self.purpose == Purpose::Transfer && batch.iter().any(removes) {
-            self.has_removed.store(true, Ordering::Relaxed);
+        let Address { database, watch } = &self.address;
+        let (mut changed, mut removes) = (vec![watch.clone()], false);
+        for Settlement { action, .. } in &batch {
+            removes |= matches!(action, Action::Ack | Action::Move { .. });
+            if let Action::Move { to, .. } = action
+                && !changed.iter().any(|watch| watch.name == to.destination)
+            {
+                changed.push(database.watch(&to.destination));
+            }
         }
-        self.address.write(move |tx, name| settle::settle(tx, name, &batch)).await
+        self.has_removed.fetch_or(removes, Ordering::Relaxed);
+        let call = self.address.bind(move |tx, name| settle::settle(tx, name, &batch));
+        database.write_queues(changed, call).await
     }
 
     async fn close(&self) -> Result<()> {
-        if self.has_removed.load(Ordering::Relaxed) {
-            self.address.database.scrub().await?;
+        let database = &self.address.database;
+        if !self.has_removed.load(Ordering::Relaxed) {
+            return Ok(());
         }
-        Ok(())
+        // The process may not stay for housekeeping.
+        if database.search(false, |tx| Ok(body::has_spent(tx)?)).await? {
+            database.write(|tx| Ok(body::delete_spent(tx)?)).await?;
+        }
+        // A transfer may be a purge with a filter.
+        if self.purpose == Purpose::Transfer { database.scrub().await } else { Ok(()) }
     }
 }

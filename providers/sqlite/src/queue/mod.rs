@@ -1,25 +1,37 @@
 //! The queue service. `handle` is the async face; the other modules are SQL inside a transaction.
 
+mod body;
 mod catalog;
+mod choice;
+mod chunk;
 mod claim;
+mod deduplication;
+mod editor;
 mod group;
 mod handle;
 mod inspect;
+mod legacy;
+mod member;
 #[cfg(test)]
 mod model_test;
-mod row;
 mod send;
 mod settle;
 mod skew;
+mod sweep;
+mod tally;
+mod varint;
 
 use std::sync::Arc;
 
 use cloudbridge_core::queue::{Queue, QueueDriver, QueueSpec};
 use cloudbridge_core::{Capabilities, Result, async_trait, store};
 
+pub(crate) use self::body::delete_spent;
 pub(crate) use self::claim::next_offer;
 use self::handle::SqliteQueue;
+pub(crate) use self::legacy::migrate;
 pub(crate) use self::skew::{Corrected, correct as correct_skew};
+pub(crate) use self::sweep::sweep_discarded;
 use crate::database::Database;
 
 pub(crate) struct SqliteQueues {

@@ -4,16 +4,18 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use cloudbridge_core::queue::{
-    Action, Attempts, Outgoing, QueueStats, Receipt, Receive, Settlement,
+    Action, Attempts, Outgoing, QueueSpec, QueueStats, Receipt, Receive, Received, Settlement,
 };
 use cloudbridge_core::{ErrorKind, Message};
 use fastrand::Rng;
 
-use super::{catalog, claim, inspect, send, settle};
+use super::{body, catalog, claim, inspect, send, settle, sweep};
 use crate::schema;
 use crate::tx::{Millis, Tx};
 
 const QUEUE: &str = "q";
+/// Where messages move. It is not ordered.
+const OTHER: &str = "other";
 
 struct Expected {
     id: u64,
@@ -29,7 +31,11 @@ struct Model<'a> {
     tx: Tx<'a>,
     rng: Rng,
     ordered: bool,
+    /// The most that one call takes on. Some runs need enough to fill several chunks.
+    scale: usize,
+    last_group: char,
     messages: Vec<Expected>,
+    moved: Vec<Message>,
     receipts: Vec<Receipt>,
     recent_ids: BTreeMap<String, (u64, Millis)>,
     last_id: u64,
@@ -48,13 +54,20 @@ impl Model<'_> {
 
     fn send(&mut self) {
         let mut batch = Vec::new();
-        for _ in 0..self.rng.usize(1..4) {
-            let group = self.rng.char('a'..='d');
+        let is_plain = self.rng.bool();
+        // As if other queues had been busy.
+        if self.rng.u8(..8) == 0 {
+            send::reserve_ids(&self.tx, self.rng.usize(..70_000)).unwrap().next();
+        }
+        for _ in 0..self.rng.usize(1..self.scale) {
+            let group = self.rng.char('a'..=self.last_group);
             let message = self.some_message();
             let mut outgoing =
                 Outgoing::new(if self.ordered { message.with_group(group) } else { message });
-            outgoing.delay = self.some_time();
-            outgoing.deduplication_id = self.rng.bool().then(|| self.rng.u8(..9).to_string());
+            if !is_plain {
+                outgoing.delay = self.some_time();
+                outgoing.deduplication_id = self.rng.bool().then(|| self.rng.u8(..9).to_string());
+            }
             batch.push(outgoing);
         }
         let ids = send::send(&self.tx, QUEUE, &batch).unwrap();
@@ -91,20 +104,61 @@ impl Model<'_> {
     }
 
     fn receive(&mut self) {
-        let (max, length, now) = (self.rng.usize(1..10), self.some_time(), self.tx.now);
+        let mut request = Receive::new(self.rng.usize(1..2 * self.scale), Duration::ZERO);
+        for limit in [&mut request.max_groups, &mut request.max_per_group, &mut request.max_bytes] {
+            if self.rng.u8(..4) == 0 {
+                *limit = 1 << self.rng.u8(..8);
+            }
+        }
+        let (length, now) = (self.some_time(), self.tx.now);
+        let received = claim::claim(&self.tx, QUEUE, &request, length).unwrap();
+
+        let mut offers = self.offers();
+        offers.retain(|(at, _)| *at <= now);
+        if self.ordered {
+            // Groups whose leases ran out at the same moment may come in any order.
+            for tied in offers.chunk_by_mut(|one, other| one.0 == other.0) {
+                if tied.iter().any(|(_, members)| self.messages[members[0]].lease.is_some()) {
+                    tied.sort_by_cached_key(|(_, members)| {
+                        let id = self.messages[members[0]].id.to_string();
+                        received.iter().position(|it| it.stored.id == id).unwrap_or(usize::MAX)
+                    });
+                }
+            }
+            offers.truncate(request.max_groups);
+        }
         let mut chosen = Vec::new();
-        for (at, members) in self.offers().into_iter().filter(|(at, _)| *at <= now) {
-            let head = members[0];
+        for (turn, (_, members)) in offers.into_iter().enumerate() {
             let due = members.into_iter().take_while(|&index| self.messages[index].due_at <= now);
-            chosen.extend(due.enumerate().map(|(depth, index)| (depth, at, head, index)));
+            let due = due.take(request.max_per_group);
+            chosen.extend(due.enumerate().map(|(depth, index)| (depth, turn, index)));
         }
         chosen.sort_unstable();
-        chosen.truncate(max);
+        let mut bytes = 0;
+        let chosen = chosen.into_iter().map(|(.., index)| index).take(request.max);
+        let chosen = chosen.take_while(|&index| {
+            let size = self.messages[index].message.size();
+            bytes += size;
+            bytes - size < request.max_bytes
+        });
+        self.expect(received, chosen.collect(), length);
+    }
 
-        let request = Receive::new(max, Duration::ZERO);
-        let received = claim::claim(&self.tx, QUEUE, &request, length).unwrap();
+    fn pick(&mut self) {
+        let (length, now) = (self.some_time(), self.tx.now);
+        let mut wanted = Vec::from_iter((0..self.messages.len()).filter(|_| self.rng.u8(..4) == 0));
+        wanted.truncate(self.scale);
+        let ids = Vec::from_iter(wanted.iter().map(|&index| self.messages[index].id as i64));
+        wanted.retain(|&index| {
+            let Expected { lease, due_at, .. } = self.messages[index];
+            lease.map_or(due_at, |(_, until)| until) <= now
+        });
+        self.expect(claim::pick(&self.tx, QUEUE, &ids, length).unwrap(), wanted, length);
+    }
+
+    fn expect(&mut self, received: Vec<Received>, chosen: Vec<usize>, length: Duration) {
         assert_eq!(received.len(), chosen.len());
-        for (received, (.., index)) in received.into_iter().zip(chosen) {
+        for (received, index) in received.into_iter().zip(chosen) {
             let expected = &mut self.messages[index];
             expected.deliveries += 1;
             expected.lease = Some((self.receipts.len(), self.tx.after(length)));
@@ -117,21 +171,44 @@ impl Model<'_> {
     }
 
     /// Settles some recent deliveries, of which many are already over.
-    fn settle(&mut self) {
+    fn settle_any(&mut self) {
+        let all = self.receipts.len();
+        let count = self.rng.usize(1..2 * self.scale).min(all);
+        let recent = (0..count).map(|_| self.rng.usize(all.saturating_sub(3 * self.scale)..all));
+        let deliveries = recent.collect();
+        self.settle(deliveries, 8);
+    }
+
+    /// Settles the first few of each group, as a listener does.
+    fn settle_in_order(&mut self) {
+        let depth = self.rng.usize(1..self.scale / 2 + 1);
+        let firsts = self.offers().into_iter().flat_map(|(_, all)| all.into_iter().take(depth));
+        let deliveries = firsts.filter_map(|index| Some(self.messages[index].lease?.0)).collect();
+        self.settle(deliveries, 10 * self.scale);
+    }
+
+    /// Five in `odds` of the actions are not acknowledgements.
+    fn settle(&mut self, deliveries: Vec<usize>, odds: usize) {
         let (mut batch, mut errors) = (Vec::new(), Vec::new());
-        for _ in 0..self.rng.usize(1..8).min(self.receipts.len()) {
-            let delivery =
-                self.rng.usize(self.receipts.len().saturating_sub(12)..self.receipts.len());
-            let after = self.some_time();
-            let action = match self.rng.u8(..6) {
-                0 => Action::Extend { by: after },
-                1..=2 => Action::Release { after, counts: self.rng.bool() },
-                _ => Action::Ack,
+        for delivery in deliveries {
+            let (after, message) = (self.some_time(), self.some_message());
+            let move_to = |name, message| Action::Move {
+                to: Box::new(QueueSpec::new(name)),
+                message: Box::new(message),
+            };
+            let (action, refusal) = match self.rng.usize(..odds) {
+                0 => (Action::Extend { by: after }, None),
+                1..=2 => (Action::Release { after, counts: self.rng.bool() }, None),
+                3 => (move_to(OTHER, message), None),
+                4 if self.rng.bool() => (move_to("missing", message), Some(ErrorKind::NotFound)),
+                4 => (move_to(OTHER, message.with_group("g")), Some(ErrorKind::InvalidInput)),
+                _ => (Action::Ack, None),
             };
             let mut entry = Settlement::new(self.receipts[delivery].clone(), action);
             entry.attempts =
                 self.rng.bool().then(|| Attempts::new(self.rng.u32(..), self.rng.u32(..3)));
-            errors.push(self.apply(delivery, &entry).is_none().then_some(ErrorKind::LeaseLost));
+            let lost = || self.apply(delivery, &entry).is_none().then_some(ErrorKind::LeaseLost);
+            errors.push(refusal.or_else(lost));
             batch.push(entry);
         }
         let results = settle::settle(&self.tx, QUEUE, &batch).unwrap();
@@ -153,12 +230,16 @@ impl Model<'_> {
                 }
                 expected.deliveries -= u32::from(!counts);
             }
+            Action::Move { message, .. } => {
+                self.messages.remove(index);
+                self.moved.push((**message).clone());
+            }
             _ => drop(self.messages.remove(index)),
         }
         Some(())
     }
 
-    fn check(&self) {
+    fn check(&mut self) {
         let next_offer = self.offers().first().map(|(at, _)| *at);
         assert_eq!(claim::next_offer(&self.tx, QUEUE).unwrap(), next_offer);
         let (mut ready, mut in_flight, mut delayed) = (0, 0, 0);
@@ -171,9 +252,30 @@ impl Model<'_> {
         }
         let stats = inspect::stats(&self.tx, QUEUE).unwrap();
         assert_eq!(stats, QueueStats::new(ready, in_flight, delayed));
-        let peeked = inspect::peek(&self.tx, QUEUE, 0).unwrap().items;
-        let expected = self.messages.iter().map(|expected| Some(expected.attempts));
-        assert!(peeked.iter().map(|stored| stored.attempts).eq(expected));
+        let after = self.rng.choice(&self.messages).map_or(0, |it| it.id - 1);
+        let peeked = inspect::peek(&self.tx, QUEUE, after as i64).unwrap().items;
+        let peeked = peeked.into_iter().map(|it| (it.id, it.deliveries, it.attempts));
+        let expected = self.messages.iter().filter(|it| it.id > after).take(1000);
+        assert!(peeked.eq(expected.map(|it| (
+            it.id.to_string(),
+            Some(it.deliveries),
+            Some(it.attempts)
+        ))));
+    }
+
+    /// Checks what has moved, and that a purge leaves no row behind.
+    fn end(&self) {
+        let moved = inspect::peek(&self.tx, OTHER, 0).unwrap().items;
+        assert!(moved.iter().map(|it| &it.message).eq(self.moved.iter().take(1000)));
+        let rows = |table| {
+            let sql = format!("SELECT count(*) FROM cloudbridge_{table}");
+            self.tx.first(&sql, [], |row| row.get::<_, i64>(0)).unwrap().unwrap() as usize
+        };
+        body::delete_spent(&self.tx).unwrap();
+        assert_eq!(rows("bodies"), self.messages.len() + self.moved.len());
+        [QUEUE, OTHER].into_iter().for_each(|name| catalog::purge(&self.tx, name).unwrap());
+        while sweep::sweep_discarded(&self.tx).unwrap() {}
+        assert_eq!(["bodies", "chunks", "tallies", "spent"].map(rows), [0; 4]);
     }
 }
 
@@ -182,25 +284,34 @@ fn random_calls_match_the_model() {
     for seed in 0..40 {
         println!("seed {seed}");
         let mut connection = rusqlite::Connection::open_in_memory().unwrap();
+        connection.set_prepared_statement_cache_capacity(64);
         schema::create(&mut connection).unwrap();
+        let (scale, steps) = if seed < 32 { (3 + seed as usize / 3, 400) } else { (300, 80) };
         let mut model = Model {
             tx: Tx::new(&connection),
             rng: Rng::with_seed(seed),
             ordered: seed % 4 != 0,
+            scale,
+            last_group: ['a', 'd', 'm'][seed as usize % 3],
             messages: Vec::new(),
+            moved: Vec::new(),
             receipts: Vec::new(),
             recent_ids: BTreeMap::new(),
             last_id: 0,
         };
         catalog::create(&model.tx, QUEUE, model.ordered).unwrap();
-        for _ in 0..500 {
-            match model.rng.u8(..8) {
-                0 => model.send(),
-                1..=2 => model.receive(),
-                3..=5 => model.settle(),
+        catalog::create(&model.tx, OTHER, false).unwrap();
+        for _ in 0..steps {
+            match model.rng.u8(..16) {
+                0..=1 => model.send(),
+                2..=5 => model.receive(),
+                6 => model.pick(),
+                7..=9 => model.settle_any(),
+                10..=12 => model.settle_in_order(),
                 _ => model.tx.now += model.rng.i64(0..20_000),
             }
             model.check();
         }
+        model.end();
     }
 }

@@ -1,16 +1,17 @@
-//! Ending and extending leases. Each statement matches only the lease that the receipt names.
+//! Ending and extending leases. An entry changes a message only under the lease of its receipt.
 
-use std::collections::BTreeSet;
-use std::time::Duration;
+use std::collections::btree_map::{BTreeMap, Entry};
 
-use cloudbridge_core::queue::{Action, Attempts, Settlement};
-use cloudbridge_core::{Result, store};
-use rusqlite::CachedStatement;
+use cloudbridge_core::queue::{Action, QueueSpec, Settlement};
+use cloudbridge_core::{Message, Result, store};
 use tokio::time::Instant;
 
+use super::catalog::{self, QueueRow};
+use super::chunk::{self, Chunk};
 use super::claim::Lease;
-use super::row::runs;
-use super::{catalog, group};
+use super::editor::Editor;
+use super::member::Member;
+use super::{body, send};
 use crate::error::{Failure, Outcome};
 use crate::tx::Tx;
 
@@ -19,116 +20,125 @@ pub(super) fn settle(
     name: &str,
     batch: &[Settlement],
 ) -> Outcome<Vec<Result<Option<Instant>>>> {
-    let mut settler = Settler::new(tx, catalog::find(tx, name)?.backlog)?;
-    let mut groups = BTreeSet::new();
+    let (queue, editor) = (catalog::find(tx, name)?, Editor::new(tx));
+    let (chunks, removed, moves) = Default::default();
+    let mut settler = Settler { tx, queue, editor, chunks, removed, moves };
     let mut results = Vec::with_capacity(batch.len());
-    for Settlement { receipt, action, attempts, .. } in batch {
-        let lease = match store::lease_in::<Lease>(receipt) {
-            // Its id may be another message's in the file that has taken its own file's place.
-            Ok(lease) if lease.opening != tx.context.opening => {
-                results.push(Err(store::lease_lost()));
-                continue;
-            }
-            Ok(lease) => lease,
-            Err(error) => {
-                results.push(Err(error));
-                continue;
-            }
-        };
-        groups.extend(lease.group.as_ref());
-        results.push(match settler.apply(lease, action, *attempts) {
+    for entry in batch {
+        results.push(match settler.apply(entry) {
             Ok(deadline) => Ok(deadline),
             Err(Failure::Refused(error)) => Err(error),
             Err(failure) => return Err(failure),
         });
     }
-    let mut delete = tx.prepare("DELETE FROM cloudbridge_bodies WHERE id BETWEEN ?1 AND ?2")?;
-    runs(settler.acknowledged).into_iter().try_for_each(|run| delete.execute(run).map(drop))?;
-    group::offer_again(tx, settler.backlog, groups)?;
+    settler.finish()?;
     Ok(results)
 }
 
-/// The failures and the solo runs to store. `None` leaves a column as it is.
-type NewCounts = (Option<u32>, Option<u32>);
-
 struct Settler<'a> {
     tx: &'a Tx<'a>,
-    backlog: i64,
-    // Nearly every entry is an ack, so its statement is looked up only once.
-    delete_state: CachedStatement<'a>,
-    /// The ids whose bodies are yet to be deleted.
-    acknowledged: Vec<i64>,
+    queue: QueueRow,
+    editor: Editor<'a>,
+    /// Those that entries have changed, by id.
+    chunks: BTreeMap<i64, Chunk>,
+    /// The ids and sizes of the messages whose bodies are yet to be deleted.
+    removed: Vec<(i64, usize)>,
+    /// What is yet to be sent, by the name of its queue.
+    moves: BTreeMap<&'a str, (QueueRow, Vec<&'a Message>)>,
 }
 
 impl<'a> Settler<'a> {
-    fn new(tx: &'a Tx<'a>, backlog: i64) -> Outcome<Self> {
-        let delete_state = tx.prepare(
-            "DELETE FROM cloudbridge_messages
-             WHERE backlog = ?1 AND id = ?2 AND lease = ?3 AND leased_until IS NOT NULL",
-        )?;
-        Ok(Self { tx, backlog, delete_state, acknowledged: Vec::new() })
-    }
-
-    fn apply(
-        &mut self,
-        lease: &Lease,
-        action: &Action,
-        attempts: Option<Attempts>,
-    ) -> Outcome<Option<Instant>> {
-        let attempts = attempts.map(|it| (it.failures, it.solo_runs)).unzip();
-        match action {
-            Action::Ack => self.ack(lease)?,
-            Action::Release { after, counts } => self.release(lease, *after, *counts, attempts)?,
-            Action::Extend { by } => return self.extend(lease, *by, attempts).map(Some),
+    fn apply(&mut self, entry: &'a Settlement) -> Outcome<Option<Instant>> {
+        let (tx, lease) = (self.tx, Lease::of(&entry.receipt).map_err(Failure::Refused)?);
+        // Its id may be another message's in the file that has taken its own file's place.
+        if (lease.opening, lease.backlog) != (tx.context.opening, self.queue.backlog) {
+            return Err(lost());
+        }
+        match &entry.action {
+            Action::Ack => self.remove(lease)?,
+            Action::Move { to, message } => {
+                let name = self.check_move(to, message)?;
+                self.remove(lease)?;
+                self.moves.entry(name).and_modify(|(_, messages)| messages.push(message));
+            }
+            Action::Release { after, counts } => {
+                let member = self.held(lease, entry)?;
+                member.leased_until = None;
+                member.deliveries = member.deliveries.saturating_sub(u32::from(!counts));
+                if !after.is_zero() {
+                    member.due_at = tx.after(*after);
+                }
+            }
+            Action::Extend { by } => {
+                self.held(lease, entry)?.leased_until = Some(tx.after(*by));
+                return Ok(Some(tx.deadline(*by)));
+            }
             _ => return Err(Failure::Refused(store::unclaimed_action())),
         }
         Ok(None)
     }
 
-    fn ack(&mut self, lease: &Lease) -> Outcome<()> {
-        was_held(self.delete_state.execute([self.backlog, lease.id, lease.number])?)?;
-        self.acknowledged.push(lease.id);
+    /// Returns the name of the other queue, which is then in `moves`.
+    fn check_move(&mut self, to: &'a QueueSpec, message: &Message) -> Outcome<&'a str> {
+        let name = store::queue_name("SQLite", to).map_err(Failure::Refused)?;
+        let (queue, _) = match self.moves.entry(name) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(unknown) => unknown.insert((catalog::find(self.tx, name)?, Vec::new())),
+        };
+        store::check_message(message, queue.ordered).map_err(Failure::Refused)?;
+        Ok(name)
+    }
+
+    fn remove(&mut self, lease: &Lease) -> Outcome<()> {
+        // A chunk that has been read has taken its counter into account, and is about to close it.
+        let tick = lease.tick.filter(|_| !self.chunks.contains_key(&lease.chunk));
+        if !tick.map_or(Ok(false), |tick| self.editor.tallies.tick(tick))? {
+            let (chunk, place) = self.find(lease)?;
+            chunk.members.remove(place);
+        }
+        self.removed.push((lease.id, lease.size));
         Ok(())
     }
 
-    fn release(
-        &self,
-        lease: &Lease,
-        after: Duration,
-        counts: bool,
-        (failures, solo_runs): NewCounts,
-    ) -> Outcome<()> {
-        let due_at = (!after.is_zero()).then(|| self.tx.after(after));
-        was_held(self.tx.execute(
-            "UPDATE cloudbridge_messages
-             SET leased_until = NULL, due_at = coalesce(?4, due_at), deliveries = deliveries - ?5,
-                 offered_at = CASE WHEN group_name IS NULL THEN coalesce(?4, due_at) END,
-                 failures = coalesce(?6, failures), solo_runs = coalesce(?7, solo_runs)
-             WHERE backlog = ?1 AND id = ?2 AND lease = ?3 AND leased_until IS NOT NULL",
-            (self.backlog, lease.id, lease.number, due_at, i64::from(!counts), failures, solo_runs),
-        )?)
+    /// The member that `lease` holds, now with the attempts of `entry`.
+    fn held(&mut self, lease: &Lease, entry: &Settlement) -> Outcome<&mut Member> {
+        let (chunk, place) = self.find(lease)?;
+        let member = &mut chunk.members[place];
+        member.attempts = entry.attempts.unwrap_or(member.attempts);
+        Ok(member)
     }
 
-    fn extend(
-        &self,
-        lease: &Lease,
-        by: Duration,
-        (failures, solo_runs): NewCounts,
-    ) -> Outcome<Instant> {
-        was_held(self.tx.execute(
-            "UPDATE cloudbridge_messages
-             SET leased_until = ?4, offered_at = CASE WHEN group_name IS NULL THEN ?4 END,
-                 failures = coalesce(?5, failures), solo_runs = coalesce(?6, solo_runs)
-             WHERE backlog = ?1 AND id = ?2 AND lease = ?3 AND leased_until IS NOT NULL",
-            (self.backlog, lease.id, lease.number, self.tx.after(by), failures, solo_runs),
-        )?)?;
-        Ok(self.tx.deadline(by))
+    fn find(&mut self, lease: &Lease) -> Outcome<(&mut Chunk, usize)> {
+        let chunk = match self.chunks.entry(lease.chunk) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(unknown) => {
+                let chunk = chunk::find(self.tx, lease.backlog, lease.chunk)?.ok_or_else(lost)?;
+                unknown.insert(chunk.up_to_date(&mut self.editor.tallies)?)
+            }
+        };
+        let is_held = |it: &Member| it.lease == lease.number && it.leased_until.is_some();
+        let place = chunk.place_of(lease.id).filter(|&place| is_held(&chunk.members[place]));
+        Ok((chunk, place.ok_or_else(lost)?))
+    }
+
+    fn finish(self) -> Outcome<()> {
+        let Self { tx, queue, mut editor, chunks, removed, moves } = self;
+        chunks.into_values().try_for_each(|chunk| editor.save(chunk))?;
+        editor.finish()?;
+        // Groups are not handled in the order sent, so their bodies are scattered.
+        if queue.ordered {
+            body::delete_soon(tx, removed)?;
+        } else {
+            body::delete(tx, removed.into_iter().map(|(id, _)| id).collect())?;
+        }
+        for (other, messages) in moves.into_values() {
+            let members = send::reserve_ids(tx, messages.len())?.map(|id| Member::new(id, tx.now));
+            send::store(tx, other.backlog, &Vec::from_iter(members.zip(messages)))?;
+        }
+        Ok(())
     }
 }
 
-fn was_held(rows_changed: usize) -> Outcome<()> {
-    if rows_changed == 0 {
-        return Err(Failure::Refused(store::lease_lost()));
-    }
-    Ok(())
+fn lost() -> Failure {
+    Failure::Refused(store::lease_lost())
 }

@@ -3,11 +3,15 @@
 //! Ids follow the order of sending, so the newest message tells whether any was sent "in the
 //! future". Every write looks before it adds another.
 
-use std::collections::BTreeSet;
-
-use super::group::{self, Group};
+use super::chunk::{self, Chunk, select_chunks};
+use super::editor::Editor;
+use super::member::Member;
 use crate::error::Outcome;
 use crate::tx::{Millis, Tx};
+
+/// The chunks after `?2` that may have a message past the id `?3` which is not due at `?4`.
+const AHEAD: &str =
+    select_chunks!("WHERE backlog = ?1 AND id > ?2 AND last_id > ?3 AND latest > ?4 ORDER BY id");
 
 /// The newest message that [`correct`] has dealt with, and when it did.
 #[derive(Clone, Copy, Default)]
@@ -16,13 +20,11 @@ pub(crate) struct Corrected {
     at: Millis,
 }
 
-/// Whether the message `m` was sent without a delay.
-macro_rules! has_no_delay {
-    () => {
-        "m.due_at = (SELECT sent_at FROM cloudbridge_bodies WHERE id = m.id)"
-    };
+/// Whether the message was sent without a delay, and has had none since.
+pub(super) fn has_no_delay(tx: &Tx<'_>, member: &Member) -> rusqlite::Result<bool> {
+    let sql = "SELECT 1 FROM cloudbridge_bodies WHERE id = ?1 AND sent_at = ?2";
+    tx.prepare(sql)?.exists([member.id, member.due_at])
 }
-pub(super) use has_no_delay;
 
 /// The id of the newest message, if the clock has gone back behind it since the last correction.
 pub(super) fn uncorrected(tx: &Tx<'_>) -> Outcome<Option<i64>> {
@@ -39,21 +41,28 @@ pub(crate) fn correct(tx: &Tx<'_>) -> Outcome<Corrected> {
     let sql = "SELECT id FROM cloudbridge_bodies WHERE sent_at <= ?1 ORDER BY id DESC LIMIT 1";
     let last_in_time: i64 = tx.first(sql, [tx.now], |row| row.get(0))?.unwrap_or(0);
     let mut queues = tx.prepare("SELECT backlog FROM cloudbridge_queues")?;
-    let mut make_due = tx.prepare(concat!(
-        "UPDATE cloudbridge_messages AS m SET due_at = ?3,
-             offered_at = CASE WHEN group_name IS NULL THEN coalesce(leased_until, ?3)
-                          ELSE offered_at END
-         WHERE backlog = ?1 AND id > ?2 AND due_at > ?3 AND ",
-        has_no_delay!(),
-        " RETURNING group_name"
-    ))?;
     for backlog in queues.query_map([], |row| row.get(0))? {
-        let backlog = backlog?;
-        let changed =
-            make_due.query_map([backlog, last_in_time, tx.now], |row| Group::read(row, 0))?;
-        let groups =
-            changed.filter_map(Result::transpose).collect::<rusqlite::Result<BTreeSet<_>>>()?;
-        group::offer_again(tx, backlog, groups.iter().collect())?;
+        let (backlog, mut after) = (backlog?, chunk::earliest_with(last_in_time) - 1);
+        while let Some(chunk) =
+            tx.first(AHEAD, [backlog, after, last_in_time, tx.now], Chunk::read)?
+        {
+            after = chunk.id;
+            make_due(tx, chunk, last_in_time)?;
+        }
     }
     Ok(Corrected { id: newest, at: tx.now })
+}
+
+fn make_due(tx: &Tx<'_>, chunk: Chunk, last_in_time: i64) -> rusqlite::Result<()> {
+    let mut editor = Editor::new(tx);
+    let (mut chunk, mut is_changed) = (chunk.up_to_date(&mut editor.tallies)?, false);
+    for member in &mut chunk.members {
+        if member.id > last_in_time && member.due_at > tx.now && has_no_delay(tx, member)? {
+            (member.due_at, is_changed) = (tx.now, true);
+        }
+    }
+    if is_changed {
+        editor.save(chunk)?;
+    }
+    editor.finish()
 }

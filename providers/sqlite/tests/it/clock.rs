@@ -7,7 +7,7 @@ use crate::support::{Client, LONG, NOW, connect, execute, new_file};
 /// Makes every row what it would be had it been written an hour from now.
 const AN_HOUR_FAST: &str = "BEGIN;
     UPDATE cloudbridge_bodies SET sent_at = sent_at + 3600000;
-    UPDATE cloudbridge_messages SET due_at = due_at + 3600000, offered_at = offered_at + 3600000;
+    UPDATE cloudbridge_chunks SET latest = latest + 3600000, offered_at = offered_at + 3600000;
     COMMIT";
 
 #[tokio::test]
@@ -39,7 +39,7 @@ async fn a_waiting_receive_gets_a_message_from_a_process_whose_clock_is_fast() {
     let client = Client::new(&connect(&path), false).await;
     let send = "BEGIN;
         INSERT INTO cloudbridge_bodies VALUES (1, 9e12, NULL, CAST('early' AS BLOB));
-        INSERT INTO cloudbridge_messages (backlog, id, due_at, offered_at) VALUES (1, 1, 9e12, 9e12);
+        INSERT INTO cloudbridge_chunks VALUES (1, 1, NULL, 9e12, 1, NULL, NULL, 1, 1, 9e12, x'00');
         COMMIT";
     client.during(client.expect(1, LONG, "early"), async { execute(&path, send) }).await;
 }

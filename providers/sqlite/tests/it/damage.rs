@@ -35,7 +35,7 @@ async fn a_group_whose_name_is_damaged_goes_on_in_order() {
         let (_folder, path) = new_file();
         let client = Client::new(&connect(&path), true).await;
         client.send("a1 a2 a3", NOW).await.unwrap();
-        execute(&path, &format!("UPDATE cloudbridge_messages SET group_name = {name}"));
+        execute(&path, &format!("UPDATE cloudbridge_chunks SET group_name = {name}"));
         for held in client.expect(2, NOW, "a1 a2").await {
             client.expect(2, NOW, "").await;
             client.settle(&held, Action::Ack).await.unwrap();

@@ -90,7 +90,7 @@ async fn a_purge_frees_the_rows_and_keeps_deduplication_ids() {
 
     client.queue.purge().await.unwrap();
     assert_eq!(send_once().await, first);
-    for table in ["messages", "bodies", "discarded"] {
+    for table in ["chunks", "bodies", "discarded"] {
         assert_eq!(count_rows(&connection, table), 0, "{table}");
     }
     let acked = client.settle(&held[0], Action::Ack).await;

@@ -2,126 +2,123 @@
 
 use std::path::Path;
 
-use cloudbridge_core::queue::{Action, Attempts, QueueSpec, Receive, Settlement};
+use cloudbridge_core::queue::{Action, Attempts, Queue, QueueSpec, QueueStats, Receive};
 use cloudbridge_core::{Connection as _, ErrorKind};
 use cloudbridge_sqlite::SqliteConfig;
-use cloudbridge_sqlite::rusqlite::{Connection, Params};
+use cloudbridge_sqlite::rusqlite::Connection;
 
 use crate::file::assert_explains;
-use crate::support::{Client, NOW, connect, connect_with, execute, new_file};
+use crate::support::{Client, NOW, connect, connect_with, count_rows, execute, new_file};
 
-/// A process of release 0.1.0 on the queue `q`. The statements are that release's own.
-struct OldProcess(Connection);
+/// Makes a file with the queue `q`, whose backlog is 1. Each row of `messages` is a message's
+/// backlog, id, group, due time, end of its lease, deliveries and body.
+fn old_file(path: &Path, ordered: bool, messages: &str) {
+    let tables = [include_str!("../../src/schema_1.sql"), include_str!("../../src/schema_2.sql")];
+    let tables = tables.concat();
+    let sql = format!(
+        "PRAGMA journal_mode = WAL; {tables}
+         UPDATE cloudbridge_meta SET value = 2 WHERE name = 'schema_version';
+         UPDATE cloudbridge_meta SET value = 1e6 WHERE name IN ('last_backlog', 'last_message');
+         INSERT INTO cloudbridge_queues VALUES ('q', 1, {ordered}, 1);
+         CREATE TEMP TABLE t (backlog, id, name, due, until, deliveries, body);
+         INSERT INTO t {messages};
+         INSERT INTO cloudbridge_messages
+         SELECT backlog, id, name, due, until, deliveries, deliveries, NULL FROM t;
+         INSERT INTO cloudbridge_bodies SELECT id, 0, NULL, CAST(body AS BLOB) FROM t"
+    );
+    execute(path, &sql);
+}
 
-impl OldProcess {
-    fn create(path: &Path) -> Self {
-        let schema = concat!(
-            "PRAGMA journal_mode = WAL;",
-            include_str!("../../src/schema_1.sql"),
-            include_str!("../../src/schema_2.sql"),
-            "UPDATE cloudbridge_meta SET value = 2 WHERE name = 'schema_version';
-             UPDATE cloudbridge_meta SET value = 100 WHERE name IN ('last_backlog', 'last_message');
-             INSERT INTO cloudbridge_queues (name, id, ordered, backlog) VALUES ('q', 1, 0, 1)"
-        );
-        execute(path, schema);
-        Self(Connection::open(path).unwrap())
-    }
+const ONE_WAITING: &str = "VALUES (1, 1, NULL, 0, NULL, 0, 'waiting')";
 
-    /// It checks the version when it starts and before each write, and refuses any above 2.
-    fn write(&self, sql: &str, values: impl Params) {
-        let check = "SELECT value FROM cloudbridge_meta WHERE name = 'schema_version'";
-        assert_eq!(self.0.query_row(check, [], |row| row.get(0)), Ok(2));
-        assert_eq!(self.0.prepare_cached(sql).unwrap().execute(values), Ok(1), "{sql}");
-    }
-
-    fn send(&self, id: i64, body: &str) {
-        self.write(
-            "INSERT INTO cloudbridge_messages (backlog, id, group_name, due_at, offered_at)
-             VALUES (?1, ?2, ?3, ?4, ?5)",
-            (1, id, None::<&str>, 0, 0),
-        );
-        self.write(
-            "INSERT INTO cloudbridge_bodies (id, sent_at, headers, body) VALUES (?1, ?2, ?3, ?4)",
-            (id, 0, None::<&str>, body.as_bytes()),
-        );
-    }
-
-    /// Returns the id and the lease's number.
-    fn receive(&self) -> (i64, i64) {
-        let select = self.0.prepare_cached(
-            "SELECT m.id, m.group_name, m.deliveries, b.sent_at, b.headers, b.body, m.lease
-             FROM cloudbridge_messages m INDEXED BY cloudbridge_offers
-             CROSS JOIN cloudbridge_bodies b ON b.id = m.id
-             WHERE m.backlog = ?1 AND m.offered_at <= ?2 ORDER BY m.offered_at, m.id",
-        );
-        let found = select.unwrap().query_row([1, 0], |row| Ok((row.get(0)?, row.get(6)?)));
-        let (id, lease): (i64, i64) = found.unwrap();
-        self.write(
-            "UPDATE OR FAIL cloudbridge_messages
-             SET leased_until = ?4, offered_at = ?5, lease = lease + 1, deliveries = deliveries + 1
-             WHERE backlog = ?1 AND id BETWEEN ?2 AND ?3",
-            [1, id, id, i64::MAX, i64::MAX],
-        );
-        (id, lease + 1)
-    }
-
-    fn release(&self, (id, lease): (i64, i64)) {
-        self.write(
-            "UPDATE cloudbridge_messages
-             SET leased_until = NULL, due_at = coalesce(?4, due_at), deliveries = deliveries - ?5,
-                 offered_at = CASE WHEN group_name IS NULL THEN coalesce(?4, due_at) END
-             WHERE backlog = ?1 AND id = ?2 AND lease = ?3 AND leased_until IS NOT NULL",
-            (1, id, lease, None::<i64>, 0),
-        );
-    }
-
-    fn acknowledge(&self, (id, lease): (i64, i64)) {
-        self.write(
-            "DELETE FROM cloudbridge_messages
-             WHERE backlog = ?1 AND id = ?2 AND lease = ?3 AND leased_until IS NOT NULL",
-            [1, id, lease],
-        );
-        self.write("DELETE FROM cloudbridge_bodies WHERE id BETWEEN ?1 AND ?2", [id, id]);
+/// The counts, and all that a peek shows.
+async fn look(queue: &dyn Queue) -> (QueueStats, Vec<String>) {
+    let (mut seen, mut from) = (Vec::new(), None);
+    loop {
+        let page = queue.peek(from).await.unwrap();
+        seen.extend(page.items.iter().map(|it| format!("{it:?} {:?}", it.message.text())));
+        from = page.next;
+        if from.is_none() {
+            return (queue.stats().await.unwrap(), seen);
+        }
     }
 }
 
 #[tokio::test]
-async fn release_0_1_goes_on_beside_this_one() {
+async fn a_migration_keeps_leases_delays_counts_and_groups() {
     let (_folder, path) = new_file();
-    let old = OldProcess::create(&path);
-    old.send(1, "held");
-    old.send(2, "shared");
-    let held = old.receive();
-    old.release(old.receive());
+    let messages = "VALUES (1, 1, 'a', 9, NULL, 0, 'a1'), (1, 2, 'b', 0, 9e12, 1, 'b1'),
+        (1, 3, 'c', 9e12, NULL, 2, 'c1'), (1, 4, 'd', 0, 5, 3, 'd1'), (1, 5, 'e', 0, NULL, 0, 'e1'),
+        (2, 6, 'a', 0, NULL, 0, 'purged'), (1, 7, 'b', 0, NULL, 0, 'b2'),
+        (1, 70000, 'e', 0, 9e12, 1, 'e2'), (1, 70001, 'a', 9, NULL, 0, 'a2'),
+        (1, 70002, 'c', 0, NULL, 0, 'c2'), (1, 70003, CAST(x'ff' AS TEXT), 7, NULL, 0, 'f1')";
+    old_file(&path, true, messages);
+    execute(&path, "INSERT INTO cloudbridge_discarded VALUES (2)");
+    let connection = connect(&path);
+    let queue = connection.queues().await.unwrap().open(&QueueSpec::new("q")).await.unwrap();
+    let before = look(&*queue).await;
+    assert_eq!((before.0, before.1.len()), (QueueStats::new(7, 2, 1), 10));
+    assert_eq!(count_rows(&connection, "messages"), 11);
 
-    let new = Client::new(&connect(&path), false).await;
-    let first = new.expect(9, NOW, "shared").await.remove(0);
-    assert_eq!(first.stored.deliveries, Some(2));
-    assert_eq!(first.stored.attempts, Some(Attempts::default()));
-    let failed = Settlement::new(first.receipt, Action::Release { after: NOW, counts: true });
-    let failed = vec![failed.with_attempts(Attempts::new(1, 2))];
-    new.subscription.settle(failed).await.unwrap().remove(0).unwrap();
+    let client = Client::new(&connect(&path), true).await;
+    assert_eq!(look(&*queue).await, before);
+    let held = client.expect(9, NOW, "d1 f1 a1 a2").await;
+    assert_eq!(held[0].stored.deliveries, Some(4));
+    client.settle(&held[1], Action::Ack).await.unwrap();
+    client.queue.purge().await.unwrap();
+    assert_eq!(count_rows(&connection, "bodies"), 0);
+}
 
-    old.acknowledge(held);
-    old.release(old.receive());
-    old.send(3, "later");
-    let both = new.expect(9, NOW, "shared later").await;
-    let attempts = Vec::from_iter(both.iter().map(|it| it.stored.attempts.unwrap()));
-    assert_eq!(attempts, [Attempts::new(1, 2), Attempts::default()]);
+#[tokio::test]
+async fn two_connections_migrate_a_long_backlog_once_and_a_failed_try_changes_nothing() {
+    let (_folder, path) = new_file();
+    let messages = "WITH RECURSIVE n (id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n LIMIT 25000)
+                    SELECT 1, id, NULL, id / 7, NULL, id % 3, id FROM n";
+    old_file(&path, false, messages);
+    let (one, other, spec) = (connect(&path), connect(&path), QueueSpec::new("q"));
+    let queues = one.queues().await.unwrap();
+    let queue = queues.open(&spec).await.unwrap();
+    let before = look(&*queue).await;
+
+    execute(
+        &path,
+        "CREATE TRIGGER last_step BEFORE DELETE ON cloudbridge_messages
+         BEGIN SELECT RAISE(ABORT, 'stopped'); END",
+    );
+    queues.create(&spec).await.unwrap_err();
+    assert_eq!(count_rows(&one, "messages"), 25_000);
+    execute(&path, "DROP TRIGGER last_step");
+
+    let (client, _) = tokio::join!(Client::new(&one, false), Client::new(&other, false));
+    assert!(look(&*queue).await == before);
+    assert_eq!(count_rows(&one, "chunks"), 25_000 / 128 + 1);
+    client.expect(3, NOW, "1 2 3").await;
+}
+
+/// That release refuses to write to a schema above 2, and counts and peeks in the table that is gone.
+#[tokio::test]
+async fn a_migrated_file_stops_release_0_1() {
+    let (_folder, path) = new_file();
+    old_file(&path, false, ONE_WAITING);
+    Client::new(&connect(&path), false).await;
+    let old = Connection::open(&path).unwrap();
+    let version = "SELECT value FROM cloudbridge_meta WHERE name = 'schema_version'";
+    assert_eq!(old.query_row(version, [], |row| row.get(0)), Ok(3));
+    old.prepare("SELECT count(*) FROM cloudbridge_messages").unwrap_err();
 }
 
 #[tokio::test]
 async fn a_migration_behind_a_held_lock_times_out_and_holds_up_no_read() {
     let (_folder, path) = new_file();
-    let old = OldProcess::create(&path);
-    old.send(1, "waiting");
+    old_file(&path, false, ONE_WAITING);
+    let old = Connection::open(&path).unwrap();
     let mut config = SqliteConfig::new(&path);
     config.busy_timeout_ms = 2000;
     let (connection, spec) = (connect_with(config), QueueSpec::new("q"));
     let queues = connection.queues().await.unwrap();
     let queue = queues.open(&spec).await.unwrap();
 
-    old.0.execute_batch("BEGIN IMMEDIATE").unwrap();
+    old.execute_batch("BEGIN IMMEDIATE").unwrap();
     let mut create = queues.create(&spec);
     let page = tokio::select! {
         biased;
@@ -130,14 +127,14 @@ async fn a_migration_behind_a_held_lock_times_out_and_holds_up_no_read() {
     };
     assert_eq!(page.items[0].attempts, Some(Attempts::default()));
     assert_explains(create.await.err(), ErrorKind::Timeout, &path, "busyTimeoutMs");
-    old.0.execute_batch("COMMIT").unwrap();
+    old.execute_batch("COMMIT").unwrap();
     Client::new(&connection, false).await.expect(1, NOW, "waiting").await;
 }
 
 #[tokio::test]
 async fn an_empty_queue_of_the_older_schema_can_be_listened_to() {
     let (_folder, path) = new_file();
-    OldProcess::create(&path);
+    old_file(&path, false, &format!("{ONE_WAITING} EXCEPT {ONE_WAITING}"));
     let queues = connect(&path).queues().await.unwrap();
     let queue = queues.open(&QueueSpec::new("q")).await.unwrap();
     let subscription = queue.subscribe(&Default::default()).await.unwrap();
@@ -149,7 +146,7 @@ async fn an_empty_queue_of_the_older_schema_can_be_listened_to() {
 async fn a_later_schema_that_only_adds_is_used_as_it_is() {
     let (_folder, path) = new_file();
     let native = connect(&path).open_native().unwrap();
-    let later = "ALTER TABLE cloudbridge_messages ADD COLUMN later;
+    let later = "ALTER TABLE cloudbridge_chunks ADD COLUMN later;
                  UPDATE cloudbridge_meta SET value = 99 WHERE name = 'migrated_to'";
     native.execute_batch(later).unwrap();
     let client = Client::new(&connect(&path), false).await;
