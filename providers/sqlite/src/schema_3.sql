@@ -14,6 +14,8 @@ CREATE TABLE cloudbridge_chunks (
     offered_id INTEGER,
     -- In the other chunks of a group: when the last lease on a member ends.
     held_until INTEGER,
+    -- 1 once a later chunk was started, which may be gone again. Otherwise nothing looks for one.
+    followed   INTEGER NOT NULL DEFAULT 0,
     -- Its counter in cloudbridge_tallies: the row's id times 1024, plus the place in `counts`.
     tally      INTEGER,
     -- Of its members: how many, the greatest id, and the latest due time or end of a lease.

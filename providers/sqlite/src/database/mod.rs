@@ -1,5 +1,6 @@
 //! The way from async callers to the thread that owns the SQLite connection.
 
+mod inbox;
 mod job;
 mod open;
 mod scrub;
@@ -16,6 +17,7 @@ use std::thread;
 use cloudbridge_core::{CancellationToken, Error, ErrorKind, Result};
 use tokio::sync::{Semaphore, oneshot};
 
+use self::inbox::Inbox;
 use self::job::{Access, Job};
 use self::session::Session;
 pub(crate) use self::watch::Watch;
@@ -53,7 +55,7 @@ impl Database {
             let session = Session::open(file);
             let is_wanted = report.send(session.as_ref().err().cloned()).is_ok();
             if is_wanted && let Ok(session) = session {
-                Worker::new(session).run(&inbox);
+                Worker::new(session).run(Inbox::new(inbox));
             }
         };
         thread::Builder::new().name("cloudbridge-sqlite".to_owned()).spawn(work).map_err(|e| {

@@ -2,14 +2,15 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::sync::mpsc::RecvTimeoutError;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::Watch;
+use super::inbox::Inbox;
 use super::job::{Access, Job};
 use super::scrub::Scrubber;
 use super::session::{LOCK_RETRY, Session};
-use super::{MAX_JOBS, Watch};
 use crate::error::{Failure, Outcome};
 use crate::tx::{Millis, Tx};
 use crate::{housekeeping, queue};
@@ -51,13 +52,10 @@ impl Worker {
         }
     }
 
-    pub(super) fn run(mut self, inbox: &Receiver<Job>) {
+    pub(super) fn run(mut self, mut inbox: Inbox) {
         loop {
-            match inbox.recv_timeout(self.idle_time()) {
-                Ok(first) => {
-                    let others = inbox.try_iter().take(MAX_JOBS);
-                    std::iter::once(first).chain(others).for_each(|job| self.accept(job));
-                }
+            match inbox.take(self.idle_time()) {
+                Ok(jobs) => jobs.for_each(|job| self.accept(job)),
                 Err(RecvTimeoutError::Disconnected) if self.writes.is_empty() => {
                     return self.scrubber.run(&mut self.session);
                 }

@@ -2,17 +2,19 @@
 
 use cloudbridge_core::queue::Stored;
 use cloudbridge_core::{Message, store};
-use rusqlite::{Result, Row};
+use rusqlite::{CachedStatement, OptionalExtension, Result, Row};
 
 use super::group::Group;
 use super::member::Member;
 use super::varint;
 use crate::column;
-use crate::runs::{adjoin, runs};
+use crate::runs::runs;
 use crate::tx::{Millis, Tx, system_time};
 
 /// About what a row takes beside its message, with a margin so that empty ones count too.
 const ROW_BYTES: usize = 128;
+/// Bodies whose ids are no further apart than this are neighbours.
+const NEAR: u64 = 4;
 /// Neighbours of this size in all have most of their pages to themselves.
 const DENSE_BYTES: usize = 16 << 10;
 /// Up to this many scattered places cost little more than a note of them would.
@@ -63,37 +65,41 @@ pub(super) fn insert<'m>(
     Ok(())
 }
 
-/// Gives `take` a body for each id from `first` to `last`, for as long as it returns true.
-pub(super) fn read_range(
-    tx: &Tx<'_>,
-    (first, last): (i64, i64),
-    mut take: impl FnMut(Body) -> bool,
-) -> Result<()> {
-    let mut select = tx.prepare(
-        "SELECT id, CAST(sent_at AS INTEGER), headers, body FROM cloudbridge_bodies
-         WHERE id BETWEEN ?1 AND ?2 ORDER BY id",
-    )?;
-    let (mut rows, mut ids) = (select.query([first, last])?, first..=last);
-    while !ids.is_empty() {
-        let row = rows.next()?;
-        let found = row.map(|row| row.get(0)).transpose()?;
-        for id in ids.by_ref() {
-            let row = row.filter(|_| found == Some(id));
-            if !take(row.map_or_else(|| Ok(Body::missing()), Body::read)?) {
-                return Ok(());
-            }
-            if row.is_some() {
-                break;
+pub(super) struct Reader<'a>(CachedStatement<'a>);
+
+impl<'a> Reader<'a> {
+    pub(super) fn new(tx: &Tx<'a>) -> Result<Self> {
+        let sql = "SELECT id, CAST(sent_at AS INTEGER), headers, body FROM cloudbridge_bodies
+                   WHERE id BETWEEN ?1 AND ?2 ORDER BY id";
+        tx.prepare(sql).map(Self)
+    }
+
+    /// Gives `take` a body for each id from `first` to `last`, for as long as it returns true.
+    pub(super) fn range(
+        &mut self,
+        (first, last): (i64, i64),
+        mut take: impl FnMut(Body) -> bool,
+    ) -> Result<()> {
+        let (mut rows, mut ids) = (self.0.query([first, last])?, first..=last);
+        while !ids.is_empty() {
+            let row = rows.next()?;
+            let found = row.map(|row| row.get(0)).transpose()?;
+            for id in ids.by_ref() {
+                let row = row.filter(|_| found == Some(id));
+                if !take(row.map_or_else(|| Ok(Body::missing()), Body::read)?) {
+                    return Ok(());
+                }
+                if row.is_some() {
+                    break;
+                }
             }
         }
+        Ok(())
     }
-    Ok(())
-}
 
-pub(super) fn read(tx: &Tx<'_>, id: i64) -> Result<Body> {
-    let mut found = None;
-    read_range(tx, (id, id), |body| found.replace(body).is_none())?;
-    Ok(found.unwrap_or_else(Body::missing))
+    pub(super) fn one(&mut self, id: i64) -> Result<Body> {
+        Ok(self.0.query_row([id, id], Body::read).optional()?.unwrap_or_else(Body::missing))
+    }
 }
 
 pub(super) fn delete(tx: &Tx<'_>, ids: Vec<i64>) -> Result<()> {
@@ -105,10 +111,13 @@ pub(super) fn delete(tx: &Tx<'_>, ids: Vec<i64>) -> Result<()> {
 /// whole page to the log, so those that are scattered wait until more of their neighbours are spent.
 pub(super) fn delete_soon(tx: &Tx<'_>, mut bodies: Vec<(i64, usize)>) -> Result<()> {
     bodies.sort_unstable();
-    let bytes = |run: &[(i64, usize)]| run.iter().map(|(_, size)| size + ROW_BYTES).sum::<usize>();
-    let ids = |runs: Vec<&[(i64, usize)]>| Vec::from_iter(runs.concat().iter().map(|(id, _)| *id));
-    let runs = bodies.chunk_by(|(id, _), (next, _)| adjoin(*id, *next));
-    let (mut dense, mut scattered): (Vec<_>, _) = runs.partition(|run| bytes(run) >= DENSE_BYTES);
+    let bytes =
+        |place: &[(i64, usize)]| place.iter().map(|(_, size)| size + ROW_BYTES).sum::<usize>();
+    let ids =
+        |places: Vec<&[(i64, usize)]>| Vec::from_iter(places.concat().iter().map(|(id, _)| *id));
+    let places = bodies.chunk_by(|(id, _), (next, _)| next.abs_diff(*id) <= NEAR);
+    let (mut dense, mut scattered): (Vec<_>, _) =
+        places.partition(|place| bytes(place) >= DENSE_BYTES);
     if scattered.len() <= FEW_PLACES {
         dense.append(&mut scattered);
     }
@@ -118,7 +127,7 @@ pub(super) fn delete_soon(tx: &Tx<'_>, mut bodies: Vec<(i64, usize)>) -> Result<
     }
     let sql = "SELECT total FROM cloudbridge_spent ORDER BY total DESC";
     let before: i64 = tx.first(sql, [], |row| row.get(0))?.unwrap_or(0);
-    let total = before.saturating_add(scattered.iter().map(|run| bytes(run) as i64).sum());
+    let total = before.saturating_add(scattered.iter().map(|place| bytes(place) as i64).sum());
     let (mut packed, mut previous) = (Vec::new(), 0);
     for id in ids(scattered) {
         varint::put(&mut packed, id - std::mem::replace(&mut previous, id));

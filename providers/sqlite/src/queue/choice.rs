@@ -7,7 +7,7 @@ use cloudbridge_core::queue::Receive;
 use cloudbridge_core::store::MAX_BATCH;
 use rusqlite::Result;
 
-use super::body::{self, Body};
+use super::body::{Body, Reader};
 use super::chunk::{self, Chunk, select_chunks};
 use super::tally::Tallies;
 use crate::runs::adjoin;
@@ -23,6 +23,7 @@ pub(super) type Place = (usize, usize);
 
 pub(super) struct Choice<'a> {
     tx: &'a Tx<'a>,
+    reader: Reader<'a>,
     max: usize,
     max_bytes: usize,
     /// All that were looked at.
@@ -35,10 +36,11 @@ pub(super) struct Choice<'a> {
 }
 
 impl<'a> Choice<'a> {
-    pub(super) fn new(tx: &'a Tx<'a>, max: usize, max_bytes: usize) -> Self {
+    pub(super) fn new(tx: &'a Tx<'a>, max: usize, max_bytes: usize) -> Result<Self> {
         let (max, max_bytes) = (max.clamp(1, MAX_BATCH), max_bytes.max(1));
         let (chunks, places, bodies) = Default::default();
-        Self { tx, max, max_bytes, chunks, places, bodies, unread: None, bytes: 0 }
+        let reader = Reader::new(tx)?;
+        Ok(Self { tx, reader, max, max_bytes, chunks, places, bodies, unread: None, bytes: 0 })
     }
 
     /// Adds messages without a group, by the time at which they became free and then as sent.
@@ -101,10 +103,11 @@ impl<'a> Choice<'a> {
         (index, at): Place,
         tallies: &mut Tallies<'_>,
     ) -> Result<Option<Place>> {
-        let Chunk { backlog, id, group, members, .. } = &self.chunks[index];
+        let Chunk { backlog, id, group, members, is_followed, .. } = &self.chunks[index];
         let (index, at) = if at + 1 < members.len() {
             (index, at + 1)
-        } else if let Some(group) = group
+        } else if *is_followed
+            && let Some(group) = group
             && let Some(next) = chunk::after(self.tx, *backlog, group, *id)?
         {
             (self.keep(next.up_to_date(tallies)?), 0)
@@ -140,7 +143,7 @@ impl<'a> Choice<'a> {
     /// Gives each place its body, or drops it if there is no room for that.
     pub(super) fn read_bodies(&mut self) -> Result<()> {
         let Some(ids) = self.unread.take() else { return Ok(()) };
-        body::read_range(self.tx, ids, |body| {
+        self.reader.range(ids, |body| {
             self.bytes = self.bytes.saturating_add(body.message.size());
             self.bodies.push(body);
             self.bytes < self.max_bytes

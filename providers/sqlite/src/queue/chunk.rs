@@ -22,7 +22,7 @@ macro_rules! select_chunks {
     ($($rest:expr),+) => {
         concat!(
             "SELECT backlog, id, group_name, offered_at, offered_id, held_until, tally, latest,
-                    members FROM cloudbridge_chunks ",
+                    members, followed FROM cloudbridge_chunks ",
             $($rest),+
         )
     };
@@ -51,6 +51,8 @@ pub(super) struct Chunk {
     pub(super) tally: Option<i64>,
     /// Whether no chunk of its group is older.
     pub(super) is_first: bool,
+    /// False only if no chunk of its group is newer.
+    pub(super) is_followed: bool,
     /// `None` if it has no row yet.
     pub(super) saved: Option<Saved>,
 }
@@ -66,7 +68,8 @@ pub(super) struct Saved {
 
 impl Chunk {
     pub(super) fn new(backlog: i64, id: i64, group: Option<Group>, is_first: bool) -> Self {
-        Self { backlog, id, group, members: Members::new(), tally: None, is_first, saved: None }
+        let (members, tally, is_followed, saved) = Default::default();
+        Self { backlog, id, group, members, tally, is_first, is_followed, saved }
     }
 
     pub(super) fn read(row: &Row<'_>) -> Result<Self> {
@@ -84,6 +87,7 @@ impl Chunk {
             members,
             tally,
             is_first: offer.is_some(),
+            is_followed: row.get(9)?,
             saved: Some(Saved { offer, held_until: row.get(5)?, tally }),
         })
     }

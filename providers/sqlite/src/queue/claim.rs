@@ -68,7 +68,7 @@ pub(super) fn claim(
         return Ok(Vec::new());
     }
     let (queue, mut editor) = (catalog::find(tx, name)?, Editor::new(tx));
-    let mut choice = Choice::new(tx, request.max, request.max_bytes);
+    let mut choice = Choice::new(tx, request.max, request.max_bytes)?;
     if queue.ordered {
         choice.add_groups(queue.backlog, request, &mut editor.tallies)?;
     } else {
@@ -86,7 +86,7 @@ pub(super) fn pick(
     let (queue, mut editor) = (catalog::find(tx, name)?, Editor::new(tx));
     let ids = BTreeSet::from_iter(ids.iter().copied());
     let (Some(&first), Some(&last)) = (ids.first(), ids.last()) else { return Ok(Vec::new()) };
-    let (mut choice, mut found) = (Choice::new(tx, ids.len(), usize::MAX), Vec::new());
+    let (mut choice, mut found) = (Choice::new(tx, ids.len(), usize::MAX)?, Vec::new());
     chunk::visit_from(tx, (queue.backlog, first), |chunk| {
         if chunk.id > last {
             return Ok(ControlFlow::Break(()));

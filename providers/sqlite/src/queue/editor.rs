@@ -5,14 +5,27 @@
 
 use std::collections::BTreeSet;
 
-use rusqlite::Result;
 use rusqlite::types::Null;
+use rusqlite::{Result, ToSql};
 
 use super::chunk::{self, Chunk, in_group};
 use super::group::Group;
 use super::member::{self, Member};
 use super::tally::Tallies;
 use crate::tx::{Millis, Tx};
+
+// Any error undoes the whole transaction, and OR FAIL spares a statement its own journal.
+const INSERT: &str = "INSERT OR FAIL INTO cloudbridge_chunks (backlog, id, tally, followed, size,
+        last_id, latest, members, offered_at, offered_id, held_until, group_name)
+    VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, coalesce(?12, CAST(?13 AS TEXT)))";
+const UPDATE: &str = "UPDATE OR FAIL cloudbridge_chunks
+    SET tally = ?3, followed = ?4, size = ?5, last_id = ?6, latest = ?7, members = ?8,
+        offered_at = ?9, offered_id = ?10, held_until = ?11
+    WHERE backlog = ?1 AND id = ?2";
+/// Setting a column to the value that it has would still rewrite its index.
+const UPDATE_MEMBERS: &str = "UPDATE OR FAIL cloudbridge_chunks
+    SET tally = ?3, followed = ?4, size = ?5, last_id = ?6, latest = ?7, members = ?8
+    WHERE backlog = ?1 AND id = ?2";
 
 /// The changes of one call. They are whole only after [`Editor::finish`].
 pub(super) struct Editor<'a> {
@@ -37,13 +50,12 @@ impl<'a> Editor<'a> {
         for same in members.chunk_by(|(one, _), (other, _)| one == other) {
             let (group, first) = &same[0];
             let start = |id, is_first| Chunk::new(backlog, id, group.clone(), is_first);
-            let mut chunk = match chunk::newest(self.tx, backlog, group.as_ref())? {
-                Some(newest) if newest.has_room_for(first.id) => newest,
-                newest => start(first.id, newest.is_none()),
-            };
+            let newest = chunk::newest(self.tx, backlog, group.as_ref())?;
+            let mut chunk = newest.unwrap_or_else(|| start(first.id, true));
             for (_, member) in same {
                 if !chunk.has_room_for(member.id) {
-                    self.save(std::mem::replace(&mut chunk, start(member.id, false)))?;
+                    self.save(Chunk { is_followed: true, ..chunk })?;
+                    chunk = start(member.id, false);
                 }
                 chunk.members.push_back(*member);
             }
@@ -68,7 +80,11 @@ impl<'a> Editor<'a> {
         };
         let was_held_until = chunk.saved.and_then(|saved| saved.held_until);
         if let Some(group) = chunk.group
-            && if chunk.is_first { is_empty } else { held_until != was_held_until }
+            && if chunk.is_first {
+                is_empty && chunk.is_followed
+            } else {
+                held_until != was_held_until
+            }
         {
             self.stale.insert((chunk.backlog, group));
         }
@@ -86,7 +102,7 @@ impl<'a> Editor<'a> {
 
     /// Returns the column `held_until`.
     fn write(&self, chunk: &Chunk) -> Result<Option<Millis>> {
-        let Chunk { backlog, id, members, tally, .. } = chunk;
+        let Chunk { backlog, id, members, tally, is_followed, .. } = chunk;
         let (Some(oldest), Some(newest)) = (members.front(), members.back()) else {
             return Ok(None);
         };
@@ -105,29 +121,25 @@ impl<'a> Editor<'a> {
         let (size, packed) = (members.len() as i64, member::pack(members, *id, latest));
         let (plain, garbled) =
             chunk.group.as_ref().map_or((&Null as _, &Null as _), Group::parameters);
-        let values = rusqlite::params![
-            backlog, id, tally, size, newest.id, latest, packed, offered_at, offered_id,
-            held_until, plain, garbled
+        let values: [&dyn ToSql; 13] = [
+            backlog,
+            id,
+            tally,
+            is_followed,
+            &size,
+            &newest.id,
+            &latest,
+            &packed,
+            &offered_at,
+            &offered_id,
+            &held_until,
+            plain,
+            garbled,
         ];
-        // Any error undoes the whole transaction, and OR FAIL spares a statement its own journal.
         let mut statement = self.tx.prepare(match chunk.saved {
-            // Setting a column to the value that it has would still rewrite its index.
-            Some(saved) if (saved.offer, saved.held_until) == (offer, held_until) => {
-                "UPDATE OR FAIL cloudbridge_chunks
-                 SET tally = ?3, size = ?4, last_id = ?5, latest = ?6, members = ?7
-                 WHERE backlog = ?1 AND id = ?2"
-            }
-            Some(_) => {
-                "UPDATE OR FAIL cloudbridge_chunks
-                 SET tally = ?3, size = ?4, last_id = ?5, latest = ?6, members = ?7,
-                     offered_at = ?8, offered_id = ?9, held_until = ?10
-                 WHERE backlog = ?1 AND id = ?2"
-            }
-            None => {
-                "INSERT OR FAIL INTO cloudbridge_chunks (backlog, id, tally, size, last_id, latest,
-                     members, offered_at, offered_id, held_until, group_name)
-                 VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, coalesce(?11, CAST(?12 AS TEXT)))"
-            }
+            Some(saved) if (saved.offer, saved.held_until) == (offer, held_until) => UPDATE_MEMBERS,
+            Some(_) => UPDATE,
+            None => INSERT,
         })?;
         let count = statement.parameter_count();
         statement.execute(&values[..count])?;
@@ -136,7 +148,7 @@ impl<'a> Editor<'a> {
 
     /// When the last lease ends in the chunks that follow the group's `oldest`.
     fn last_lease_behind(&self, oldest: &Chunk, group: &Group) -> Result<Option<Millis>> {
-        if oldest.saved.is_none() {
+        if !oldest.is_followed {
             return Ok(None);
         }
         let sql = concat!(

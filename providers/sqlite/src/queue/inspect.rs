@@ -53,8 +53,9 @@ pub(super) fn peek(tx: &Tx<'_>, name: &str, after: i64) -> Outcome<Page<Stored>>
     } else {
         members(tx, backlog, after)?
     };
+    let mut bodies = body::Reader::new(tx)?;
     let messages = members.iter().map(|(group, member)| {
-        body::read(tx, member.id).map(|body| body.into_stored(member, group.as_ref()))
+        bodies.one(member.id).map(|body| body.into_stored(member, group.as_ref()))
     });
     Ok(store::try_first_page(messages, |stored| stored.message.size(), |stored| &stored.id)?)
 }

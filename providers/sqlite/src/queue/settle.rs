@@ -122,15 +122,10 @@ impl<'a> Settler<'a> {
     }
 
     fn finish(self) -> Outcome<()> {
-        let Self { tx, queue, mut editor, chunks, removed, moves } = self;
+        let Self { tx, mut editor, chunks, removed, moves, .. } = self;
         chunks.into_values().try_for_each(|chunk| editor.save(chunk))?;
         editor.finish()?;
-        // Groups are not handled in the order sent, so their bodies are scattered.
-        if queue.ordered {
-            body::delete_soon(tx, removed)?;
-        } else {
-            body::delete(tx, removed.into_iter().map(|(id, _)| id).collect())?;
-        }
+        body::delete_soon(tx, removed)?;
         for (other, messages) in moves.into_values() {
             let members = send::reserve_ids(tx, messages.len())?.map(|id| Member::new(id, tx.now));
             send::store(tx, other.backlog, &Vec::from_iter(members.zip(messages)))?;

@@ -39,7 +39,7 @@ async fn a_waiting_receive_gets_a_message_from_a_process_whose_clock_is_fast() {
     let client = Client::new(&connect(&path), false).await;
     let send = "BEGIN;
         INSERT INTO cloudbridge_bodies VALUES (1, 9e12, NULL, CAST('early' AS BLOB));
-        INSERT INTO cloudbridge_chunks VALUES (1, 1, NULL, 9e12, 1, NULL, NULL, 1, 1, 9e12, x'00');
+        INSERT INTO cloudbridge_chunks VALUES (1, 1, NULL, 9e12, 1, NULL, 0, NULL, 1, 1, 9e12, x'00');
         COMMIT";
     client.during(client.expect(1, LONG, "early"), async { execute(&path, send) }).await;
 }
