@@ -1,7 +1,7 @@
 //! CloudBridge's queues and key-value store on Redis and Valkey.
 //!
 //! Applications use it through `cloudbridge`, with the feature `redis`. Every change is one Lua
-//! script on keys of one cluster slot. `docs/providers/redis.md` has the settings and the layouts.
+//! script, on keys of one slot if the server is a cluster. `docs/providers/redis.md` has the settings and the layouts.
 
 mod babelqueue;
 mod client;

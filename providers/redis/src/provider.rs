@@ -90,7 +90,7 @@ impl Connection for RedisConnection {
     }
 
     async fn queues(&self) -> Result<Arc<dyn QueueDriver>> {
-        Ok(Arc::new(RedisQueues { line: self.checked_line().await?, clock: self.clock.clone() }))
+        Ok(Arc::new(RedisQueues::new(self.checked_line().await?, self.clock.clone())))
     }
 
     async fn kv(&self, spec: &KvSpec) -> Result<Arc<dyn KvDriver>> {

@@ -7,10 +7,12 @@ use cloudbridge_core::queue::{Queue, QueueDriver, QueueSpec};
 use cloudbridge_core::{Capabilities, Error, ErrorKind, Result, async_trait, store};
 use futures_util::future::try_join_all;
 use redis::cmd;
+use tokio::sync::OnceCell;
 
 use crate::RedisQueueConfig;
 use crate::babelqueue::{BabelQueue, Clock, Dialect};
 use crate::config::Layout;
+use crate::error::translate;
 use crate::line::Line;
 use crate::native::{self, NativeQueue};
 use crate::script::{Script, script};
@@ -21,6 +23,8 @@ static ENLIST: Script = script!("enlist.lua");
 pub(crate) struct RedisQueues {
     pub(crate) line: Arc<Line>,
     pub(crate) clock: Option<Clock>,
+    /// Whether one script may have keys of several slots. It is asked when a native queue opens.
+    spans_slots: Arc<OnceCell<bool>>,
 }
 
 pub(crate) enum Located {
@@ -29,6 +33,30 @@ pub(crate) enum Located {
 }
 
 impl RedisQueues {
+    pub(crate) fn new(line: Arc<Line>, clock: Option<Clock>) -> Self {
+        Self { line, clock, spans_slots: Arc::default() }
+    }
+
+    pub(crate) fn spans_slots(&self) -> bool {
+        self.spans_slots.get() == Some(&true)
+    }
+
+    /// A hosted service can be a cluster behind one address, and only a refusal tells.
+    async fn try_two_slots(&self) -> Result<bool> {
+        let server = &self.line.server;
+        if server.is_cluster {
+            return Ok(false);
+        }
+        let keys = ["a", "b"].map(|name| server.config.key_stem("queue", name));
+        match self.line.exchange::<()>(cmd("EVAL").arg("return 1").arg(2).arg(&keys)).await? {
+            Ok(()) => Ok(true),
+            Err(error) => match translate(error, &server.address) {
+                error if error.is_retryable() => Err(error),
+                _ => Ok(false),
+            },
+        }
+    }
+
     pub(crate) fn locate(&self, spec: &QueueSpec) -> Result<Located> {
         let (name, shared) = (store::queue_name("Redis", spec)?, &self.line.server.config);
         let own = spec.config::<RedisQueueConfig>().cloned().unwrap_or_default();
@@ -105,7 +133,9 @@ impl QueueDriver for RedisQueues {
     async fn open(&self, spec: &QueueSpec) -> Result<Arc<dyn Queue>> {
         Ok(match self.locate(spec)? {
             Located::Native(address) => {
-                Arc::new(NativeQueue::open(address, spec.dead_letters_of.is_some()).await?)
+                let queue = NativeQueue::open(address, spec.dead_letters_of.is_some()).await?;
+                self.spans_slots.get_or_try_init(|| self.try_two_slots()).await?;
+                Arc::new(queue)
             }
             Located::BabelQueue(queue) => {
                 if queue.adopt().await? {
@@ -118,7 +148,7 @@ impl QueueDriver for RedisQueues {
 
     fn foresee(&self, spec: &QueueSpec) -> Option<Capabilities> {
         Some(match self.locate(spec).ok()? {
-            Located::Native(_) => native::capabilities(spec.ordered),
+            Located::Native(_) => store::capabilities(spec.ordered),
             Located::BabelQueue(queue) => queue.capabilities().clone(),
         })
     }

@@ -66,11 +66,22 @@ impl Call {
         line: &Line,
         call: impl Fn(Braces) -> Self,
     ) -> Result<T> {
-        match call(Braces::Kept).reply(line).await? {
-            Err(error) if error.code() == Some("CROSSSLOT") => {}
-            reply => return reply.map_err(|error| translate(error, &line.server.address)),
+        match call(Braces::Kept).run_unless("CROSSSLOT", line).await? {
+            Some(reply) => Ok(reply),
+            None => call(Braces::Escaped).run(line).await,
         }
-        call(Braces::Escaped).run(line).await
+    }
+
+    /// `None` if the server refuses with this code.
+    pub(crate) async fn run_unless<T: FromRedisValue>(
+        &self,
+        code: &str,
+        line: &Line,
+    ) -> Result<Option<T>> {
+        match self.reply(line).await? {
+            Err(error) if error.code() == Some(code) => Ok(None),
+            reply => reply.map(Some).map_err(|error| translate(error, &line.server.address)),
+        }
     }
 
     async fn reply<T: FromRedisValue>(&self, line: &Line) -> Result<RedisResult<T>> {

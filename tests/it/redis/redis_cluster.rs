@@ -1,10 +1,11 @@
+use cloudbridge::driver::queue::QueueSpec;
 use cloudbridge::prelude::*;
 use cloudbridge::redis::RedisProvider;
 use cloudbridge::redis::redis::cluster::ClusterClient;
 use cloudbridge::{CloudBuilder, ErrorKind};
 use futures_util::future::join_all;
 
-use super::{Peer, at, conforms, until, works_with_the_guides_acl};
+use super::{Peer, Raw, at, conforms, until, works_with_the_guides_acl};
 use crate::support::{Log, assert_says, counts, drain, listen, send};
 use crate::testbed::{self, OwnServer, quick, soon, unique};
 
@@ -53,6 +54,12 @@ async fn any_name_keeps_its_keys_in_one_slot() {
         assert_eq!(crate::support::peek(&cloud, name).await, [name.into()]);
         assert_eq!(cloud.kv().get(name).await.unwrap().as_deref(), Some(name));
     }
+}
+
+#[tokio::test]
+async fn a_message_cannot_move_to_another_slot() {
+    let raw = Raw::create(&cluster().build().await.unwrap(), "q", None).await;
+    assert!(!raw.queue.can_move_to(&QueueSpec::new("q.dlq")));
 }
 
 #[tokio::test]

@@ -5,5 +5,5 @@ if redis.call('EXISTS', KEYS[1]) == 0 then
   local born = string.format('%d%06d', time[1], time[2])
   -- A full server refuses a script that starts by adding, and a listener must be able to start.
   redis.call('DEL', KEYS[1])
-  redis.call('HSET', KEYS[1], 'version', 1, 'ordered', ARGV[1], 'born', born, 'last', born)
+  redis.call('HSET', KEYS[1], 'version', 2, 'ordered', ARGV[1], 'born', born, 'last', born)
 end

@@ -1,99 +1,31 @@
-//! CloudBridge's own layout. A script makes a few commands for a whole batch.
+//! CloudBridge's own layout. A script works on runs of messages where it can, and on single ones
+//! where it must.
 
+mod address;
+mod lease;
+mod pack;
 mod record;
+mod scripts;
+mod settlement;
 mod subscription;
 
 use std::sync::Arc;
 
 use cloudbridge_core::headers::FAILED_AT;
 use cloudbridge_core::queue::{
-    Outgoing, Queue, QueueStats, Stored, SubscribeOptions, Subscription,
+    Outgoing, Queue, QueueSpec, QueueStats, Stored, SubscribeOptions, Subscription,
 };
 use cloudbridge_core::store::{self, DEDUPLICATION_WINDOW, PAGE_BYTES, PAGE_ITEMS};
-use cloudbridge_core::{
-    Bytes, Capabilities, Cursor, Error, ErrorKind, Page, Result, async_trait, clock,
-};
+use cloudbridge_core::{Bytes, Capabilities, Cursor, Error, ErrorKind, Page, Result, async_trait};
 
+pub(crate) use self::address::Address;
+use self::pack::Parcel;
+use self::scripts::SEND;
 use self::subscription::NativeSubscription;
-use crate::config::Braces;
 use crate::counts::Counts;
-use crate::error::bad_reply;
-use crate::line::Line;
-use crate::queues::RedisQueues;
-use crate::script::{Call, Script, millis, script};
+use crate::script::{Call, millis};
 
-static CREATE: Script = script!("create.lua");
-static SEND: Script =
-    script!("../apply.lua", "../memory.lua", "queue.lua", "clock.lua", "send.lua");
-static ADMIN: Script = script!("../apply.lua", "queue.lua", "admin.lua");
-
-/// In the order in which `queue.lua` names them.
-const KEYS: [&str; 11] = [
-    "meta", "records", "blocks", "sizes", "due", "leases", "counts", "groups", "members", "holds",
-    "bell",
-];
-
-#[derive(Clone)]
-pub(crate) struct Address {
-    queues: RedisQueues,
-    stem: String,
-    keys: Arc<[String; KEYS.len()]>,
-}
-
-impl Address {
-    pub(crate) fn new(queues: RedisQueues, name: &str) -> Self {
-        let stem = queues.line.server.config.key_stem("queue", name);
-        Self { keys: Arc::new(KEYS.map(|end| format!("{stem}{end}"))), queues, stem }
-    }
-
-    pub(crate) fn meta(&self) -> &String {
-        &self.keys[0]
-    }
-
-    pub(crate) async fn create(&self, ordered: bool) -> Result<()> {
-        CREATE.on([self.meta()]).arg(ordered).run(self.line()).await
-    }
-
-    fn bell(&self) -> &str {
-        &self.keys[KEYS.len() - 1]
-    }
-
-    fn line(&self) -> &Line {
-        &self.queues.line
-    }
-
-    fn admin(&self, step: &str) -> Call {
-        let mut call = ADMIN.on(self.keys.iter());
-        call.arg(step);
-        call
-    }
-
-    async fn is_ordered(&self) -> Result<bool> {
-        self.admin("is_ordered").run(self.line()).await
-    }
-
-    /// Searches the index, for a message whose record does not say.
-    async fn group_of(&self, id: &str) -> Result<Option<String>> {
-        let mut cursor = 0;
-        loop {
-            let (next, key): (u64, Option<String>) =
-                self.admin("group_of").arg(id).arg(cursor).run(self.line()).await?;
-            if key.is_some() || next == 0 {
-                return Ok(key.and_then(|key| record::groups_in(&key).next().map(str::to_owned)));
-            }
-            cursor = next;
-        }
-    }
-}
-
-pub(crate) fn capabilities(ordered: bool) -> Capabilities {
-    let mut capabilities = store::capabilities(ordered);
-    // Without groups, messages wait in runs, which have no index by id.
-    capabilities.picks = ordered;
-    capabilities
-}
-
-/// The answer of `steps.peek` in `admin.lua`.
+/// The answer of `peek` in `peek.lua`.
 type Peeked = (Vec<String>, Vec<Bytes>, Vec<Option<String>>, Vec<bool>, Option<String>);
 
 pub(crate) struct NativeQueue {
@@ -106,7 +38,7 @@ pub(crate) struct NativeQueue {
 impl NativeQueue {
     pub(crate) async fn open(address: Address, has_dead_letters: bool) -> Result<Self> {
         Ok(Self {
-            capabilities: capabilities(address.is_ordered().await?),
+            capabilities: store::capabilities(address.is_ordered().await?),
             address,
             has_dead_letters,
         })
@@ -122,41 +54,54 @@ impl NativeQueue {
             batch.iter().map(|one| store::check_message(&one.message, ordered)).collect();
         let sound = batch.iter().zip(&checks).filter(|(_, check)| check.is_ok());
         let sound: Vec<_> = sound.map(|(one, _)| one).collect();
-        let call = |braces| self.send_call(&sound, ordered, braces);
-        let ids: Option<Vec<u64>> = Call::run_fitted(self.address.line(), call).await?;
-        Ok(ids.map(|ids| {
-            let mut ids = ids.into_iter().map(|id| id.to_string());
-            let mut id =
-                || ids.next().ok_or_else(|| bad_reply(&self.address.line().server.address));
-            checks.into_iter().map(|check| check.and_then(|()| id())).collect()
-        }))
+        let call = self.send_call(&sound, ordered);
+        let Some(reply) = self.address.change::<Option<Vec<u64>>>(&call, None).await? else {
+            return Ok(None);
+        };
+
+        let (&first, repeats) = reply.split_first().ok_or_else(|| self.address.bad_reply())?;
+        let (mut repeats, mut number, mut next) = (repeats.chunks_exact(2).peekable(), 0, first);
+        let mut id = || {
+            number += 1;
+            let repeated = repeats.next_if(|pair| pair[0] == number).map(|pair| pair[1]);
+            let id = repeated.unwrap_or(next);
+            next += u64::from(repeated.is_none());
+            id.to_string()
+        };
+        Ok(Some(checks.into_iter().map(|check| check.map(|()| id())).collect()))
     }
 
-    /// At most three arguments a message, since some hosted services take only 3,999.
-    fn send_call(&self, batch: &[&Outgoing], ordered: bool, braces: Braces) -> Call {
-        let ids = batch.iter().filter_map(|one| one.deduplication_id.as_ref());
-        let claims: Vec<_> = ids.map(|id| braces.key(&self.address.stem, "sent", id)).collect();
-        let mut call = SEND.on(self.address.keys.iter().chain(&claims));
+    /// At most two arguments a message, since some hosted services take only 3,999.
+    fn send_call(&self, batch: &[&Outgoing], ordered: bool) -> Call {
         // A dead-letter queue with settings of its own is known only by what it is sent.
         let have_failed = batch.iter().all(|one| one.message.header(FAILED_AT).is_some());
-        call.arg(ordered).arg(self.has_dead_letters || have_failed);
-        call.arg(millis(DEDUPLICATION_WINDOW)).arg(batch.len());
-
-        let now = clock::epoch_millis(clock::now());
-        for Outgoing { message, .. } in batch {
-            call.arg(record::encode(message, now));
+        let mut header = vec![ordered.into(), u8::from(self.has_dead_letters || have_failed)];
+        header.extend((millis(DEDUPLICATION_WINDOW) as u32).to_be_bytes());
+        let mut claims = Vec::new();
+        for (one, number) in batch.iter().zip(1_u16..) {
+            if let Some(id) = &one.deduplication_id {
+                claims.push(self.address.deduplication_key(id));
+                header.extend(number.to_be_bytes());
+            }
         }
-        let mut claim_places = KEYS.len() + 1..;
-        let options = batch.iter().zip(1_usize..).filter_map(|(one, number)| {
-            let claim = one.deduplication_id.as_ref().and_then(|_| claim_places.next());
-            let (delay, claim) = (millis(one.delay), claim.unwrap_or(0));
-            (delay > 0 || claim > 0).then(|| format!("{number} {delay} {claim},"))
-        });
-        call.arg(options.collect::<String>());
-        for group in batch.iter().filter_map(|one| one.message.group()) {
-            call.arg(record::group_key(group));
-        }
+        let mut call = SEND.on(self.address.keys_of_send(ordered).iter().chain(&claims));
+        call.arg(header);
+        Parcel::new(batch.iter().map(|one| (&one.message, one.delay))).add_to(&mut call);
         call.safeguarded()
+    }
+
+    /// Searches the index, for a message whose record does not say.
+    async fn group_of(&self, id: &str) -> Result<Option<String>> {
+        let mut cursor = 0;
+        loop {
+            let mut call = self.address.admin("group_of");
+            let (next, key): (u64, Option<Bytes>) =
+                call.arg(id).arg(cursor).run(self.address.line()).await?;
+            if next == 0 {
+                return Ok(key.and_then(|key| Some(record::split_group(&key)?.0.to_owned())));
+            }
+            cursor = next;
+        }
     }
 }
 
@@ -195,9 +140,9 @@ impl Queue for NativeQueue {
         let (mut items, mut counts) = (Vec::new(), counts.iter().map(Option::as_deref));
         for ((id, record), is_leased) in ids.into_iter().zip(records).zip(leased) {
             let counts = Counts::parse(counts.next().flatten());
-            let mut stored = record::decode(id, &record, counts, is_leased);
+            let mut stored = record::decode(id, &record, &record, counts, is_leased);
             if self.capabilities.ordering.is_supported() && stored.message.group().is_none() {
-                let group = self.address.group_of(&stored.id).await?;
+                let group = self.group_of(&stored.id).await?;
                 stored.message = record::in_group(stored.message, group.as_deref());
             }
             items.push(stored);
@@ -205,12 +150,15 @@ impl Queue for NativeQueue {
         Ok(Page::new(items, last.map(Cursor::new)))
     }
 
+    fn can_move_to(&self, other: &QueueSpec) -> bool {
+        self.address.neighbour(other).is_some()
+    }
+
     async fn purge(&self) -> Result<()> {
         self.address.admin("purge").run(self.address.line()).await
     }
 
     async fn delete(&self) -> Result<()> {
-        self.address.admin("delete").run::<()>(self.address.line()).await?;
-        self.address.queues.unlist(self.address.meta()).await
+        self.address.delete().await
     }
 }

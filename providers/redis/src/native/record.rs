@@ -6,6 +6,7 @@ use cloudbridge_core::headers::UNREADABLE;
 use cloudbridge_core::queue::Stored;
 use cloudbridge_core::{Bytes, Message, clock, store};
 
+use super::pack::PACK_BYTES;
 use crate::counts::Counts;
 
 /// The group's length where there is none.
@@ -13,7 +14,7 @@ const NO_GROUP: u32 = u32::MAX;
 /// The bytes of the time and the two lengths.
 const PREAMBLE: usize = 16;
 
-pub(super) fn encode(message: &Message, sent_at: u64) -> Vec<u8> {
+pub(super) fn encode(message: &Message, sent_at: u64, out: &mut Vec<u8>) {
     let (group, headers) = (message.group(), store::headers_json(message).unwrap_or_default());
     let parts: [&[u8]; 6] = [
         &sent_at.to_be_bytes(),
@@ -23,15 +24,31 @@ pub(super) fn encode(message: &Message, sent_at: u64) -> Vec<u8> {
         headers.as_bytes(),
         message.body(),
     ];
-    parts.concat()
+    out.reserve(parts.iter().map(|part| part.len()).sum());
+    parts.into_iter().for_each(|part| out.extend_from_slice(part));
 }
 
 /// A record that cannot be read is still a message, so that it can be set aside like any other.
-pub(super) fn decode(id: String, record: &Bytes, counts: Counts, is_leased: bool) -> Stored {
+/// `record` is a part of `source`, or all of it.
+pub(super) fn decode(
+    id: String,
+    source: &Bytes,
+    record: &[u8],
+    counts: Counts,
+    is_leased: bool,
+) -> Stored {
+    // A message that is held for long must not keep its whole pack in memory.
+    let own = |body| {
+        if source.len() > PACK_BYTES {
+            source.slice_ref(body)
+        } else {
+            Bytes::copy_from_slice(body)
+        }
+    };
     let parts = split(record);
     let message = match parts {
         Some((_, group, headers, body)) => {
-            let mut message = Message::new(record.slice_ref(body));
+            let mut message = Message::new(own(body));
             if !headers.is_empty() {
                 *message.headers_mut() = store::read_headers(headers);
             }
@@ -40,7 +57,7 @@ pub(super) fn decode(id: String, record: &Bytes, counts: Counts, is_leased: bool
         // Its parts cannot be told apart, so the whole of it is the body.
         None => {
             let preamble = BASE64_STANDARD.encode(record.get(..PREAMBLE).unwrap_or(record));
-            Message::new(record.clone()).with_header(UNREADABLE, preamble)
+            Message::new(own(record)).with_header(UNREADABLE, preamble)
         }
     };
     let mut stored = Stored::new(id, message);
@@ -80,12 +97,11 @@ pub(super) fn group_key(group: &str) -> String {
     format!("{}:{group}", group.len())
 }
 
-/// The groups of several [`group_key`]s, one after another.
-pub(super) fn groups_in(mut keys: &str) -> impl Iterator<Item = &str> {
-    std::iter::from_fn(move || {
-        let (length, rest) = keys.split_once(':')?;
-        let group;
-        (group, keys) = rest.split_at_checked(length.parse().ok()?)?;
-        Some(group)
-    })
+/// The group of the [`group_key`] with which `bytes` start, and what follows that.
+pub(super) fn split_group(bytes: &[u8]) -> Option<(&str, &[u8])> {
+    let digits = bytes.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    let (length, rest) = bytes.split_at(digits);
+    let rest = rest.strip_prefix(b":")?;
+    let (group, rest) = rest.split_at_checked(str::from_utf8(length).ok()?.parse().ok()?)?;
+    Some((str::from_utf8(group).ok()?, rest))
 }

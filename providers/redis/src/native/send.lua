@@ -1,73 +1,40 @@
--- ARGV: 1 if the messages have groups; 1 if they are dead letters; the deduplication window; the
--- number of records; the records; their options as one text; and on an ordered queue, their groups.
--- The options of a message that has any are its number, its delay, and the place of its
--- deduplication key in KEYS or 0. Returns the ids, or nil if the queue is of the other kind.
-if ordered ~= (ARGV[1] == '1') then return false end
-local are_dead_letters, window, count = ARGV[2] == '1', ARGV[3], tonumber(ARGV[4])
+-- ARGV: a header, and the messages. The header has 1 if they have groups, 1 if they are dead
+-- letters, the deduplication window, and the number of each that has a deduplication key. Those
+-- keys are the last of KEYS.
+-- Returns the first new id, and then the number and the id of each repeat; or nil if the queue is
+-- of the other kind.
+local header = ARGV[1]
+local has_groups, are_dead_letters, window, numbers_at = struct.unpack('>BBI4', header)
+if ordered ~= (has_groups == 1) then return false end
+refusal = prepare()
+if refusal then return refusal end
 
-local delays, keys = {}, {}
-for number, delay, place in ARGV[count + 5]:gmatch('(%d+) (%d+) (%d+),') do
-  number = tonumber(number)
-  delays[number], keys[number] = delay ~= '0' and delay, KEYS[tonumber(place)]
-end
+local reply, repeats, claims = { last + 1 }, {}, {}
+local claim_count = (#header - numbers_at + 1) / 2
+if claim_count > 0 then
+  -- Version 1 of the layout left braces in a key, which a hosted service may refuse.
+  local function unescaped_claim(key)
+    local stem, id = key:match('^([^}]*}:sent)%%(:.*)')
+    if not stem then return end
+    id = id:gsub('%%%x%x', { ['%25'] = '%', ['%7B'] = '{', ['%7D'] = '}' })
+    return tonumber(redis.pcall('GET', stem .. id))
+  end
 
--- The hint starts afresh whenever the queue has been empty.
-if call('EXISTS', RECORDS) == 0 then largest = 1 end
-last = tonumber(last)
-
-local results, records, ids, dues, members, offers, claims = {}, {}, {}, {}, {}, {}, {}
-
--- Consecutive messages that are due now share one member of DUE: their first id and their last.
-local run_start
-local function end_run(run_end)
-  if run_start then push(dues, now_text, run_start .. run_end) end
-  run_start = nil
-end
-
-for number = 1, count do
-  local key, delay = keys[number], delays[number]
-  local first = key and (claims[key] or tonumber(call('GET', key)))
-  if first and first > tonumber(born) then
-    results[number] = first
-  else
-    last = last + 1
-    local id, record, place = format('%d', last), ARGV[number + 4], #ids + 1
-    local due = delay and format('%d', now + delay) or now_text
-    results[number], ids[place] = last, id
-    records[2 * place - 1], records[2 * place] = id, record
-    if ordered or delay then
-      end_run(ids[place - 1])
-      push(dues, due, id)
+  local born, before = tonumber(call('HGET', META, 'born')), #KEYS - claim_count
+  for index, found in ipairs(call('MGET', unpack(KEYS, before + 1))) do
+    local key, number = KEYS[before + index], struct.unpack('>H', header, numbers_at + 2 * index - 2)
+    local first = claims[key] or tonumber(found) or unescaped_claim(key)
+    if first and first > born then
+      repeats[number] = true
+      push(reply, number, first)
     else
-      run_start = run_start or id
-    end
-    if #record > largest then largest = #record end
-    if key then claims[key] = last end
-    if ordered then
-      local group = ARGV[count + 5 + number]
-      push(members, '0', group .. id)
-      push(offers, due, group)
+      claims[key] = last + number - (#reply - 1) / 2
     end
   end
+  window = format('%d', window)
 end
-end_run(ids[#ids])
 
--- Even a batch of repeats writes, so that replicas have to confirm the messages that it repeats.
-local counters = { 'last', format('%d', last), 'largest', largest, 'latest', now_text }
-if are_dead_letters then
-  write_from_reserve(DUE, 'HSET', META, unpack(counters))
-else
-  call('HSET', META, unpack(counters))
-end
-if #ids == 0 then return results end
-apply('HSET', RECORDS, records)
-tally(ids, 1)
-apply('ZADD', DUE, dues)
+if are_dead_letters == 1 then draw_on_reserve() end
+store(2, repeats)
 for key, id in pairs(claims) do call('SET', key, format('%d', id), 'PX', window) end
-if ordered then
-  apply('ZADD', MEMBERS, members)
-  -- A group that has messages has its offer already, and nobody needs waking for it.
-  if call('ZADD', GROUPS, 'NX', unpack(offers)) == 0 then return results end
-end
-ring()
-return results
+return reply

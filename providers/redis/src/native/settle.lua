@@ -1,90 +1,102 @@
--- ARGV: a letter for each entry; their leases; what the entries need, in turn; then one text with
--- the number and the attempts of each entry that stores any.
---   a  acknowledge
---   e  extend: the length
---   r  release, u the same but uncounted: the delay
--- Returns the numbers of the entries whose leases are lost.
-local actions = ARGV[1]
-local count = #actions
-local deadlines = call('ZMSCORE', LEASES, unpack(ARGV, 2, count + 1))
+-- ARGV: tokens and entries, as settlement.rs describes them. If any entry is a move: 1 if the moved
+-- messages have groups, their entries' numbers, and the messages; the other queue's keys follow ours.
+-- Returns the numbers of the entries whose leases are lost; or nil, with nothing done, if the other
+-- queue is of the wrong kind.
+local RELEASE = ('r'):byte()
+local has_moves = #ARGV > 2
 
--- The usual call only acknowledges, and every lease holds. It needs none of the bookkeeping below.
-if not ordered and not actions:find('[^a]') then
-  local ids = {}
-  for number = 1, count do
-    if not deadlines[number] then break end
-    ids[number] = ARGV[number + 1]:sub(1, 16)
-  end
-  -- Fewer are removed if a lease is there twice.
-  if #ids == count and call('ZREM', LEASES, unpack(ARGV, 2, count + 1)) == count then
-    forget(ids)
-    return {}
-  end
+refusal = prepare()
+if refusal then return refusal end
+if has_moves then
+  -- A script cannot be undone, so whatever could refuse the messages is tried before they leave.
+  refusal = open(KEY_COUNT)
+  if refusal then return refusal end
+  if ordered ~= (ARGV[3] == '1') then return false end
+  for _, key in ipairs({ RECORDS, SIZES, ROSTERS }) do call('HLEN', key) end
+  for _, key in ipairs({ DUE, PACKS, BLOCKS, GROUPS, MEMBERS }) do call('ZCARD', key) end
+  call('XLEN', BELL)
+  refusal = prepare()
+  if refusal then return refusal end
+  draw_on_reserve()
+  open(0)
+else
+  pass_memory_limit(DUE)
 end
 
-local ACK, EXTEND, UNCOUNTED = ('aeu'):byte(1, 3)
+local steps, done, groups = settle_shares(ARGV[1], ARGV[2])
 
-local taken = count + 1
-local function argument()
-  taken = taken + 1
-  return ARGV[taken]
+local own, deadlines = {}, {}
+for _, step in ipairs(steps) do
+  if not step.was_shared then own[#own + 1] = step.lease end
 end
-
-local attempts = {}
-for number, text in ARGV[#ARGV]:gmatch('(%d+):([^,]+),') do attempts[tonumber(number)] = text end
+for index, deadline in ipairs(#own > 0 and call('ZMSCORE', LEASES, unpack(own)) or {}) do
+  deadlines[own[index]] = deadline
+end
 
 -- For each lease that this call has met: its new deadline, or false once it is over.
 local outcomes = {}
-local lost, met, old_holds, groups, is_touched = {}, {}, {}, {}, {}
-local done, done_members, dues, counted, stored = {}, {}, {}, {}, {}
-for number = 1, count do
-  local action, lease = actions:byte(number), ARGV[number + 1]
-  local length = action ~= ACK and tonumber(argument())
+local lost, met, old_holds, is_touched = {}, {}, {}, {}
+local done_members, dues, counted, stored = {}, {}, {}, {}
+for _, step in ipairs(steps) do
+  local action, id, lease = step.action, step.id, step.lease
   local outcome = outcomes[lease]
-  if not deadlines[number] or outcome == false then
-    push(lost, number)
+  if outcome == false or not (outcome or step.was_shared or deadlines[lease]) then
+    push(lost, step.number)
   else
-    local id, group = lease:sub(1, 16), ordered and lease:sub(33)
-    if not outcome then
-      met[#met + 1] = lease
-      if group then push(old_holds, hold_of(lease, deadlines[number])) end
+    local group = ordered and lease:sub(33)
+    if not outcome and not step.was_shared then
+      push(met, lease)
+      if group then push(old_holds, hold_of(lease, deadlines[lease])) end
     end
     if group and not is_touched[group] then
       is_touched[group] = true
       push(groups, group)
     end
 
-    if attempts[number] then push(stored, id .. ATTEMPTS, attempts[number]) end
-    outcomes[lease] = action == EXTEND and now + length
-    if action == ACK then
-      done[#done + 1] = id
+    outcomes[lease] = action == EXTEND and now + step.delay
+    if action == ACK or action == MOVE then
+      push(done, id)
+      tally(tonumber(id), -1)
       if group then push(done_members, group .. id) end
-    elseif action ~= EXTEND then
+    else
+      if step.counts ~= '' then
+        push(stored, id, step.counts)
+      elseif action == RELEASE then
+        push(counted, id)
+      end
       -- It was at the front when it was taken, so without a delay it goes back there.
-      push(dues, length > 0 and format('%d', now + length) or '0', id)
-      if action ~= UNCOUNTED then push(counted, id) end
+      if action ~= EXTEND then
+        push(dues, step.delay > 0 and format('%d', now + step.delay) or '0', id)
+      end
     end
   end
 end
 
 apply('ZREM', LEASES, met)
 apply('ZREM', HOLDS, old_holds)
-for at = 1, #stored, 2 do call('HSETNX', COUNTS, stored[at]:sub(1, 16), '0') end
-apply('HSET', COUNTS, stored)
-forget(done)
-if #done < #met then
-  local leases, holds = {}, {}
-  for _, lease in ipairs(met) do
-    if outcomes[lease] then
-      push(leases, format('%d', outcomes[lease]), lease)
-      if ordered then push(holds, '0', hold_of(lease, outcomes[lease])) end
-    end
+local extended = {}
+for lease, deadline in pairs(outcomes) do
+  if deadline then
+    extended[deadline] = extended[deadline] or {}
+    push(extended[deadline], lease)
   end
-  apply('ZADD', LEASES, leases)
-  apply('ZADD', HOLDS, holds)
 end
+for deadline, leases in pairs(extended) do add_leases(leases, deadline) end
+apply('HSET', COUNTS, stored)
+count_deliveries(counted)
+forget(done)
 apply('ZREM', MEMBERS, done_members)
 apply('ZADD', DUE, dues)
-for _, id in ipairs(counted) do call('HINCRBY', COUNTS, id, 1) end
 if offer_again(groups) or #dues > 0 then ring() end
+commit()
+
+if has_moves then
+  local is_lost, skipped = {}, {}
+  for _, number in ipairs(lost) do is_lost[number] = true end
+  for index = 1, #lost > 0 and #ARGV[4] / 2 or 0 do
+    skipped[index] = is_lost[(struct.unpack('>H', ARGV[4], 2 * index - 1))]
+  end
+  open(KEY_COUNT)
+  store(5, skipped)
+end
 return lost

@@ -5,11 +5,11 @@ use cloudbridge::ErrorKind;
 use cloudbridge::driver::headers::UNREADABLE;
 use cloudbridge::driver::queue::Receive;
 use cloudbridge::prelude::*;
-use cloudbridge::redis::redis::cmd;
+use cloudbridge::redis::redis::pipe;
 
 use super::builder;
 use super::native::fitted;
-use crate::redis::{Peer, Raw, bodies};
+use crate::redis::{Peer, RETRY, Raw, bodies};
 use crate::support::{Log, counts, drain, peek, secs, send};
 use crate::testbed::{quick, soon, unique};
 
@@ -26,15 +26,50 @@ async fn queue(name: &str) -> (Cloud, Peer, String) {
 async fn damaged(name: &str) -> Cloud {
     let (cloud, mut peer, stem) = queue(name).await;
     let messages = fitted(name, "A1 A2 A3").into_iter().map(|one| one.with_header("h", "v"));
-    let ids: Vec<_> = cloud.queue(name).send_batch(messages).await.into_iter().flatten().collect();
-    let records = format!("{stem}records");
-    let mut first: Vec<u8> = peer.ask(&["HGET", &records, &ids[0]]).await;
-    let closing = first.len() - "}A1".len();
-    first[closing] = b'!';
-    let mut damage = cmd("HSET");
-    damage.arg(records).arg(&ids[0]).arg(first).arg(&ids[1]).arg("???");
+    send(&cloud, name, messages).await;
+    let break_headers = |record: &[u8]| [&record[..record.len() - "}A1".len()], b"!A1"].concat();
+    let mut damage = pipe();
+    if name.ends_with(".fifo") {
+        let key = format!("{stem}members");
+        let members: Vec<Vec<u8>> = peer.ask(&["ZRANGE", &key, "0", "1"]).await;
+        let before_record = &members[1][.."1:A".len() + 16 + 13];
+        damage.zrem(&key, &members).zadd(&key, break_headers(&members[0]), 0);
+        damage.zadd(&key, [before_record, b"???"].concat(), 0);
+    } else {
+        let key = format!("{stem}records");
+        let (field, pack): (String, Vec<u8>) = peer.ask(&["HGETALL", &key]).await;
+        let parts = Vec::from_iter(pack.chunks(pack.len() / 3));
+        damage.hset(
+            key,
+            field,
+            [&break_headers(parts[0]), &b"\0\0\0\x03???"[..], parts[2]].concat(),
+        );
+    }
     damage.exec_async(&mut peer.0).await.unwrap();
     cloud
+}
+
+#[tokio::test]
+async fn a_pack_whose_lengths_are_damaged_loses_no_byte_and_blocks_nothing() {
+    let (cloud, mut peer, stem) = queue("q").await;
+    send(&cloud, "q", ["a", "b", "c"]).await;
+    let key = format!("{stem}records");
+    let (field, mut pack): (String, Vec<u8>) = peer.ask(&["HGETALL", &key]).await;
+    let second = pack.len() / 3;
+    pack[second] = 0xff;
+    pipe().hset(key, field, &pack).exec_async(&mut peer.0).await.unwrap();
+
+    let (raw, shown) = (Raw::create(&cloud, "q", None).await, peek(&cloud, "q").await);
+    assert_eq!(Vec::from_iter(shown.iter().map(Message::body)), [b"a", &pack[second..], b""]);
+    assert!(shown[1..].iter().all(|one| one.header(UNREADABLE).is_some()));
+    // First as the client splits the pack, and then as the server does.
+    for _ in 0..2 {
+        let received = raw.take(3).await;
+        assert!(received.iter().map(|one| &one.stored.message).eq(&shown));
+        for one in &received {
+            raw.settle(one, RETRY).await.unwrap();
+        }
+    }
 }
 
 #[track_caller]

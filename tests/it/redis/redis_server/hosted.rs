@@ -1,6 +1,6 @@
 //! The limits of hosted services, which a proxy imposes on a real server.
 
-use cloudbridge::driver::queue::Outgoing;
+use cloudbridge::driver::queue::{Outgoing, QueueSpec};
 use cloudbridge::prelude::*;
 use cloudbridge::redis::redis;
 use futures_util::TryStreamExt;
@@ -9,8 +9,8 @@ use tokio::net::{TcpListener, TcpStream};
 
 use super::builder;
 use crate::redis::{Peer, Raw, at};
-use crate::support::{counts, secs};
-use crate::testbed::{self, unique};
+use crate::support::{counts, drain, secs, send};
+use crate::testbed::{self, quick, unique};
 
 /// The number on a line such as `*3` or `$5`.
 async fn length(from: &mut (impl AsyncBufRead + Unpin)) -> io::Result<usize> {
@@ -95,6 +95,15 @@ async fn the_largest_batch_with_every_option_fits_in_a_request() {
     });
     assert!(raw.queue.send(batch.collect()).await.unwrap().iter().all(Result::is_ok));
     assert_eq!(counts(&cloud, "q.fifo").await, [500, 0, 500, 0]);
+}
+
+#[tokio::test]
+async fn dead_letters_are_sent_where_a_script_cannot_reach_two_queues() {
+    let cloud = hosted().await;
+    assert!(!Raw::create(&cloud, "q", None).await.queue.can_move_to(&QueueSpec::new("q.dlq")));
+    send(&cloud, "q", ["a"]).await;
+    drain(&cloud, "q", quick(), async || Err(permanent("no"))).await;
+    assert_eq!(counts(&cloud, "q").await, [0, 0, 0, 1]);
 }
 
 const NAMES: [&str; 4] = ["%7Ba%7D", "a}", "{a}", "{a}%"];

@@ -6,9 +6,11 @@ mod damage;
 mod hosted;
 mod layouts;
 mod memory;
+mod model;
 mod native;
 mod replicas;
 mod rolling;
+mod runs;
 mod stored;
 
 use std::process::Stdio;

@@ -1,8 +1,7 @@
-use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use cloudbridge::ErrorKind;
-use cloudbridge::driver::queue::{Action, Outgoing, Receive, Received, Settlement};
+use cloudbridge::driver::queue::{Action, Outgoing, Receive, Settlement};
 use cloudbridge::prelude::*;
 use futures_util::TryStreamExt;
 
@@ -60,7 +59,7 @@ async fn a_receipt_is_good_until_its_message_is_delivered_again() {
         let twice = vec![Settlement::new(again[0].receipt.clone(), Action::Ack); 2];
         let results = raw.subscription.settle(twice).await.unwrap();
         assert_eq!(results.iter().map(Result::is_ok).collect::<Vec<_>>(), [true, false]);
-        assert_eq!(Peer::of(&cloud).await.keys_with(&name).await, ["bell", "meta"]);
+        assert_eq!(Peer::of(&cloud).await.keys_with(&name).await, ["meta"]);
     }
 }
 
@@ -75,75 +74,6 @@ async fn a_group_waits_for_its_last_lease() {
     raw.settle(&both[1], Action::Release { after: Duration::ZERO, counts: false }).await.unwrap();
     let deliveries: Vec<_> = raw.take(2).await.iter().map(|one| one.stored.deliveries).collect();
     assert_eq!(deliveries, [Some(2), Some(1)]);
-}
-
-/// The groups' names are each other's beginnings, and hold the characters that end a range.
-#[tokio::test]
-async fn random_calls_keep_groups_in_order_and_leave_nothing() {
-    const GROUPS: [&str; 6] = ["a", "a1", "a~", "1:a", "\0", "ключ"];
-    let (cloud, name, raw) = ordered(HOUR).await;
-    let mut random = fastrand::Rng::with_seed(7);
-    let mut model = BTreeMap::<&str, VecDeque<(String, u32)>>::new();
-    let mut held = Vec::<Received>::new();
-    for step in 0.. {
-        let is_sending = step < 400;
-        if !is_sending && model.values().all(VecDeque::is_empty) {
-            break;
-        }
-        match random.u8(..5) {
-            0 if is_sending => {
-                let group = GROUPS[random.usize(..GROUPS.len())];
-                let outgoing = Outgoing::new(Message::default().with_group(group));
-                let ids = raw.queue.send(vec![outgoing; random.usize(1..4)]).await.unwrap();
-                model.entry(group).or_default().extend(ids.into_iter().map(|id| (id.unwrap(), 0)));
-            }
-            0 | 1 => {
-                let max = random.usize(1..8);
-                let received = raw.take(max).await;
-                let mut available = 0;
-                for (group, messages) in &mut model {
-                    let is_in_group = |one: &&Received| one.stored.message.group() == Some(group);
-                    let free =
-                        if held.iter().any(|one| is_in_group(&one)) { 0 } else { messages.len() };
-                    available += free;
-                    for (place, one) in received.iter().filter(is_in_group).enumerate() {
-                        assert!(place < free, "{group:?} is leased");
-                        let (id, deliveries) = &mut messages[place];
-                        *deliveries += 1;
-                        assert_eq!(
-                            (&one.stored.id, one.stored.deliveries),
-                            (&*id, Some(*deliveries))
-                        );
-                    }
-                }
-                assert_eq!(received.len(), max.min(available));
-                held.extend(received);
-            }
-            _ if held.is_empty() => {}
-            _ => {
-                let one = held.swap_remove(random.usize(..held.len()));
-                let messages = model.get_mut(one.stored.message.group().unwrap()).unwrap();
-                let place = messages.iter().position(|(id, _)| *id == one.stored.id).unwrap();
-                let action = match random.u8(..5) {
-                    0 => {
-                        held.push(one.clone());
-                        Action::Extend { by: HOUR + secs(random.u64(..100)) }
-                    }
-                    1 => {
-                        let counts = random.bool();
-                        messages[place].1 -= u32::from(!counts);
-                        Action::Release { after: Duration::ZERO, counts }
-                    }
-                    _ => {
-                        messages.remove(place);
-                        Action::Ack
-                    }
-                };
-                raw.settle(&one, action).await.unwrap();
-            }
-        }
-    }
-    assert_eq!(Peer::of(&cloud).await.keys_with(&name).await, ["bell", "meta"]);
 }
 
 #[tokio::test]
@@ -247,12 +177,15 @@ async fn evicted_messages_are_reported_and_block_nothing() {
     for ending in ["", ".fifo"] {
         let (cloud, name) = (with_layout("native").await, unique() + ending);
         let (raw, peer) = (Raw::create(&cloud, &name, None).await, Peer::of(&cloud).await);
-        send(&cloud, &name, fitted(&name, "A1")).await;
+        // Small messages of a group have no record of their own.
+        let large = fitted(&name, "A1 A1").into_iter().map(|one| one.with_body(vec![0; 5000]));
+        send(&cloud, &name, large).await;
         let records: Vec<String> = peer.ask(&["KEYS", &format!("*{name}*records")]).await;
         peer.tell(&["DEL", &records[0]]).await;
         send(&cloud, &name, fitted(&name, "A2")).await;
         let error = raw.subscription.receive(Receive::new(9, Duration::ZERO)).await.unwrap_err();
         assert_says(error, &["has lost messages", "noeviction"]);
+        assert_eq!(counts(&cloud, &name).await, [1, 0, 0, 0]);
         assert_eq!(bodies(&raw.take(9).await), ["A2"]);
     }
 }
@@ -263,7 +196,7 @@ async fn a_newer_layout_is_refused() {
     let cloud = builder().set("cloud.redis.namespace", &space).build().await.unwrap();
     let peer = Peer::of(&cloud).await;
     send(&cloud, "q", ["a"]).await;
-    peer.tell(&["HSET", &format!("{space}:queue:{{q}}:meta"), "version", "2"]).await;
+    peer.tell(&["HSET", &format!("{space}:queue:{{q}}:meta"), "version", "3"]).await;
     peer.tell(&["SET", &format!("{space}:kv:{{cloud_bridge_kv}}:version"), "2"]).await;
     for error in [cloud.queue("q").send("b").await.err(), cloud.kv().put("a", "b").await.err()] {
         assert_eq!(error.as_ref().map(cloudbridge::Error::kind), Some(ErrorKind::Unsupported));

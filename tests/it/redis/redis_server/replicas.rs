@@ -6,7 +6,7 @@ use cloudbridge::{CloudBuilder, Error, ErrorKind};
 
 use super::Scratch;
 use crate::redis::{Raw, until};
-use crate::support::{Warnings, assert_says, counts, listen, secs, send};
+use crate::support::{Warnings, assert_says, counts, drain, secs, send};
 use crate::testbed::{Cable, quick, soon};
 
 /// A primary, and a replica at the end of a cable.
@@ -117,26 +117,24 @@ async fn a_lock_is_waited_for_through_a_write_that_no_replica_confirms() {
     });
 }
 
+/// So a failover leaves either the message or its dead letter.
 #[tokio::test]
-async fn a_message_stays_until_the_replica_has_its_dead_letter() {
+async fn the_replica_loses_a_message_in_the_step_in_which_it_gets_the_dead_letter() {
     let pair = Pair::start().await;
     let cloud = pair.patient().build().await.unwrap();
     send(&cloud, "q", ["a"]).await;
     pair.cable.stall();
-    let running = listen(&cloud, "q", quick(), async || Err(permanent("no"))).await;
-    until(async || {
-        pair.primary
-            .peer
-            .ask::<String>(&["CLIENT", "LIST"])
-            .await
-            .lines()
-            .any(|client| client.contains("flags=b") && client.contains("cmd=wait"))
-    })
-    .await;
-    assert_eq!(counts(&cloud, "q").await, [0, 1, 0, 1]);
-    pair.replica.peer.tell(&["CLIENT", "KILL", "TYPE", "master"]).await;
-    crate::testbed::finish(&running).await;
+    soon(drain(&cloud, "q", quick(), async || Err(permanent("no")))).await;
     assert_eq!(counts(&cloud, "q").await, [0, 0, 0, 1]);
+    let on_replica = async || {
+        let count = "return { redis.call('HLEN', KEYS[1]), redis.call('HLEN', KEYS[2]) }";
+        let keys = ["cloudbridge:queue:{q}:records", "cloudbridge:queue:{q.dlq}:records"];
+        pair.replica.peer.ask::<[u32; 2]>(&["EVAL", count, "2", keys[0], keys[1]]).await
+    };
+    assert_eq!(on_replica().await, [1, 0]);
+    pair.replica.peer.tell(&["CLIENT", "KILL", "TYPE", "master"]).await;
+    until(async || on_replica().await != [1, 0]).await;
+    assert_eq!(on_replica().await, [0, 1]);
 }
 
 #[tokio::test]

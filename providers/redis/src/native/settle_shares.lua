@@ -1,0 +1,79 @@
+-- The first half of a settlement: the entries whose messages are in shares.
+local ACK, MOVE, EXTEND = ('ame'):byte(1, 3)
+
+-- Set among the bits of a pack that has been read for some of its messages. The next time it is
+-- loosened whole, so that it is read twice at most.
+local OPENED = 2 ^ PACK_SIZE
+
+-- Returns the steps, which are the entries that have more to be done; the ids of the records that
+-- can go; and the groups whose runs have ended. settlement.rs describes the arguments.
+local function settle_shares(joined_tokens, entries)
+  local tokens = {}
+  for at = 1, #joined_tokens, 16 do push(tokens, joined_tokens:sub(at, at + 15)) end
+  local shares, steps, done, groups, openings, emptied = load_shares(tokens), {}, {}, {}, {}, {}
+
+  local unpack_entry, band, at, number = struct.unpack, bit.band, 1, 0
+  while at <= #entries do
+    local action, which, run, place, size, id, length, group_at =
+      unpack_entry('>BHHHBdI4', entries, at)
+    at, number = group_at + length, number + 1
+    local share, is_final = shares[which], action == ACK or action == MOVE
+    local left, is_held = share and share.left[run] or 0, false
+
+    if ordered then
+      is_held = is_final and place == left
+      if is_held then
+        share.left[run], surplus = left - 1, surplus - 1
+        tally(id, -1)
+        if left == 1 then
+          local group = entries:sub(group_at, at - 1)
+          local to = '(' .. group .. format('%d', id + 1)
+          surplus = surplus + call('ZREMRANGEBYLEX', MEMBERS, '[' .. group, to)
+          push(groups, group)
+        end
+      elseif place <= left then
+        loosen_run(share, run)
+      end
+    elseif band(left, 2 ^ place) ~= 0 then
+      is_held, left = true, left - 2 ^ place
+      share.left[run] = left == OPENED and 0 or left
+      if size == 0 then
+        if is_final then tally(id, -1) end
+      elseif is_final then
+        surplus = surplus - 1
+      else
+        local name = pack_name(id - place, size)
+        openings[name] = openings[name] or { share = share, run = run, bits = 0 }
+        openings[name].bits = openings[name].bits + 2 ^ place
+      end
+      if size > 0 and share.left[run] == 0 then push(emptied, pack_name(id - place, size)) end
+    end
+
+    if is_held then share.count = share.count - 1 end
+    if is_held and is_final then
+      if size == 0 then done[#done + 1] = format('%d', id) end
+    else
+      local text, group = format('%d', id), entries:sub(group_at, at - 1)
+      local delay, counts
+      if not is_final then delay, counts, at = unpack_entry('>dBc0', entries, at) end
+      steps[#steps + 1] = {
+        number = number, action = action, id = text, lease = text .. tokens[which] .. group,
+        delay = delay, counts = counts, was_shared = is_held,
+      }
+    end
+  end
+
+  for name, opening in pairs(openings) do
+    loosen_from_pack(name, opening.bits)
+    local share, run = opening.share, opening.run
+    if share.left[run] >= OPENED then
+      loosen_run(share, run)
+    elseif share.left[run] > 0 then
+      share.left[run] = share.left[run] + OPENED
+    end
+  end
+  drop_packs(emptied)
+  save_shares(shares)
+  return steps, done, groups
+end
+
