@@ -31,6 +31,27 @@ pub(crate) fn translate(error: sqlx::Error) -> Error {
     Error::new(kind, problem).with_source(error)
 }
 
+/// An exception of our own functions that their caller acts on.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Refusal {
+    /// A receive has met the settlement of a lease that had run out.
+    Raced,
+    NoTarget,
+    TargetOfOtherKind,
+}
+
+impl Refusal {
+    pub(crate) fn of(error: &Error) -> Option<Self> {
+        let cause = std::error::Error::source(error)?.downcast_ref::<sqlx::Error>()?;
+        match &*cause.as_database_error()?.code()? {
+            "CB409" => Some(Self::Raced),
+            "CB410" => Some(Self::NoTarget),
+            "CB411" => Some(Self::TargetOfOtherKind),
+            _ => None,
+        }
+    }
+}
+
 /// Whether the connection is broken or leads to the wrong server, as the others then likely do.
 pub(crate) fn spoils_connection(error: &sqlx::Error) -> bool {
     match error {

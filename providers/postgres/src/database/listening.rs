@@ -26,8 +26,8 @@ pub(crate) struct Listening {
 impl Listening {
     pub(crate) async fn start(database: &Database, channel: &'static str) -> Result<Self> {
         // It keeps its connection for good, which a small pool could not spare.
-        let OwnPool { pool, made_at, .. } = database.pools.another();
-        let mut listener = PgListener::connect_with(&pool).await.map_err(translate)?;
+        let OwnPool { lender, made_at, .. } = database.pools.another();
+        let mut listener = PgListener::connect_with(&lender.pool).await.map_err(translate)?;
         listener.eager_reconnect(false);
         let watchdog = Watchdog::new(&database.pools, made_at, 0);
         watchdog.run(listener.listen(channel)).await?;

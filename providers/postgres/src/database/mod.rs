@@ -2,22 +2,22 @@
 
 mod cutoff;
 mod failover;
+mod lender;
 mod listening;
 mod pools;
 mod watchdog;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use cloudbridge_core::{ErrorKind, Result, clock};
-use sqlx::pool::PoolConnection;
 use sqlx::postgres::{PgArguments, PgRow};
 use sqlx::query::Query;
-use sqlx::{Connection, PgConnection, PgPool, Postgres, Row, SqlSafeStr, Transaction};
-use tokio::sync::OwnedSemaphorePermit;
+use sqlx::{PgPool, Postgres, Row, SqlSafeStr};
 
-use self::cutoff::{SILENCE, answers};
+use self::cutoff::answers;
+use self::lender::Lent;
 pub(crate) use self::listening::Listening;
 use self::pools::{OwnPool, Pools};
 use self::watchdog::Watchdog;
@@ -26,18 +26,14 @@ use crate::error::translate;
 
 pub(crate) type Statement<'a> = Query<'a, Postgres, PgArguments>;
 
-/// The timeout frees the locks of a client that stalls before its commit.
-const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
-    SET LOCAL idle_in_transaction_session_timeout = '30s'";
-
 #[derive(Clone)]
 pub(crate) struct Database {
     pools: Arc<Pools>,
     prepares: bool,
     must_exist: bool,
     is_read_committed: Arc<AtomicBool>,
-    /// Whether the first schema of `search_path` has been seen to have the tables.
-    pub(crate) has_tables: Arc<AtomicBool>,
+    /// The version that the tables in the first schema of `search_path` last had; 0 for none.
+    pub(crate) seen_version: Arc<AtomicUsize>,
 }
 
 /// What sets a call apart from a small one that waits for nothing of the application's.
@@ -60,8 +56,8 @@ impl Database {
             _ => Pools::at(config.parse_url()?, config.max_connections.get()),
         };
         let (pools, prepares) = (Arc::new(pools), config.prepared_statements);
-        let (is_read_committed, has_tables) = Default::default();
-        Ok(Self { pools, prepares, must_exist, is_read_committed, has_tables })
+        let (is_read_committed, seen_version) = Default::default();
+        Ok(Self { pools, prepares, must_exist, is_read_committed, seen_version })
     }
 
     pub(crate) fn application_pool(&self) -> &PgPool {
@@ -84,15 +80,14 @@ impl Database {
             permit = pools.blockable.clone().acquire_owned().await.ok();
         }
         loop {
-            let OwnPool { pool, made_at, .. } = pools.own();
-            let connection = tokio::select! {
+            let OwnPool { lender, made_at, .. } = pools.own();
+            let mut lent = tokio::select! {
                 biased;
-                acquired = pool.acquire() => acquired.map_err(translate)?,
+                lent = lender.lend() => lent.map_err(translate)?,
                 () = pools.cutoff.passes(made_at) => continue,
             };
-            let mut lent = Lent { connection, permit: None };
-            if is_replaced || answers(lent.connection()).await {
-                lent.permit = permit;
+            if is_replaced || lent.has_just_answered() || answers(lent.connection()).await {
+                lent.hold(permit);
                 return Ok((lent, Watchdog::new(pools, made_at, load.bytes)));
             }
             pools.cutoff.advance(made_at);
@@ -103,7 +98,10 @@ impl Database {
     /// Runs statements that have no parameters, in one round trip.
     pub(crate) async fn script(&self, sql: impl SqlSafeStr) -> Result<Vec<PgRow>> {
         let (mut lent, watchdog) = self.lend(Load::default()).await?;
-        watchdog.run(watchdog.collect(sqlx::raw_sql(sql).fetch(lent.connection()))).await
+        let rows =
+            watchdog.run(watchdog.collect(sqlx::raw_sql(sql).fetch(lent.connection()))).await?;
+        lent.keep_at_hand();
+        Ok(rows)
     }
 
     /// Where there are no tables yet, a listing or the reading of a key finds nothing.
@@ -123,18 +121,24 @@ impl Database {
         self.rows_with(Load::default(), statement).await
     }
 
-    async fn rows_with(&self, load: Load, statement: Statement<'_>) -> Result<Vec<PgRow>> {
+    pub(crate) async fn rows_with(
+        &self,
+        load: Load,
+        statement: Statement<'_>,
+    ) -> Result<Vec<PgRow>> {
         let (mut lent, watchdog) = self.lend(load).await?;
-        if self.prepares && self.is_read_committed.load(Ordering::Relaxed) {
-            return watchdog.run(watchdog.collect(statement.fetch(lent.connection()))).await;
-        }
-        // An unnamed statement takes two round trips, which a pooler keeps together only like this.
         let call = async {
+            if self.prepares && self.is_read_committed.load(Ordering::Relaxed) {
+                return watchdog.collect(statement.fetch(lent.connection())).await;
+            }
+            // An unnamed statement takes two round trips, which a pooler keeps together only so.
             let mut transaction = lent.begin().await?;
             let rows = watchdog.collect(self.adapt(statement).fetch(&mut *transaction)).await?;
             transaction.commit().await.map(|()| rows)
         };
-        watchdog.run(call).await
+        let rows = watchdog.run(call).await?;
+        lent.keep_at_hand();
+        Ok(rows)
     }
 
     /// Each row, as `read` makes it.
@@ -153,35 +157,6 @@ impl Database {
     {
         let rows = self.rows_with(load, statement).await?;
         rows.last().map(|row| row.try_get(0).map_err(translate)).transpose()
-    }
-}
-
-/// A connection of the pool, which gets its place back even if the server never answers again.
-pub(crate) struct Lent {
-    connection: PoolConnection<Postgres>,
-    permit: Option<OwnedSemaphorePermit>,
-}
-
-impl Lent {
-    fn connection(&mut self) -> &mut PgConnection {
-        &mut self.connection
-    }
-
-    pub(crate) async fn begin(&mut self) -> sqlx::Result<Transaction<'_, Postgres>> {
-        self.connection.begin_with(BEGIN).await
-    }
-}
-
-impl Drop for Lent {
-    fn drop(&mut self) {
-        // sqlx pings a connection that comes back, with no deadline. Dropping that closes it.
-        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            let (returning, permit) = (self.connection.return_to_pool(), self.permit.take());
-            runtime.spawn(async move {
-                let _until_it_is_back = permit;
-                tokio::time::timeout(SILENCE, returning).await
-            });
-        }
     }
 }
 

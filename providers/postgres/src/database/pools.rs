@@ -13,6 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::cutoff::{Cutoff, Role, answers};
 use super::failover;
+use super::lender::Lender;
 use crate::url::{Target, Url};
 
 /// A pool tries to connect until this has passed, and then tells no cause.
@@ -33,7 +34,7 @@ pub(super) struct Pools {
 
 #[derive(Clone)]
 pub(super) struct OwnPool {
-    pub(super) pool: PgPool,
+    pub(super) lender: Arc<Lender>,
     pub(super) made_at: Instant,
     /// The application's, which it may swap for new credentials.
     address: Arc<PgConnectOptions>,
@@ -90,7 +91,7 @@ impl Pools {
     pub(super) fn another(&self) -> OwnPool {
         let (made_at, address) = (Instant::now(), self.application.connect_options());
         let pool = self.own_settings.clone().connect_lazy_with((*address).clone());
-        OwnPool { pool, made_at, address }
+        OwnPool { lender: Lender::new(pool), made_at, address }
     }
 }
 

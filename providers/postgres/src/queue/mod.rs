@@ -1,11 +1,14 @@
 //! The queue service. What its calls do to the tables is in the functions of the schema.
 
 mod handle;
+mod horizon;
+mod rhythm;
 mod row;
 mod send;
 mod settle;
 mod skew;
 mod subscription;
+mod time;
 mod wake;
 
 use std::sync::Arc;

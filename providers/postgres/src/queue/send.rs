@@ -3,7 +3,7 @@
 use std::any::Any;
 
 use cloudbridge_core::queue::{Outgoing, QueueSpec, QueueTransaction};
-use cloudbridge_core::{Connection, Error, ErrorKind, Result, store};
+use cloudbridge_core::{Connection, Error, ErrorKind, Message, Result, store};
 use sqlx::{PgConnection, Postgres, Row, Transaction};
 
 use super::{PostgresQueues, name_of};
@@ -18,18 +18,28 @@ pub(super) fn statement<'a>(
     batch: &[&Outgoing],
 ) -> Statement<'a> {
     let keys = batch.iter().map(|one| one.deduplication_id.as_deref().map(str::as_bytes));
-    let headers = batch.iter().map(|one| store::headers_json(&one.message).map(String::into_bytes));
-    sqlx::query("SELECT cloudbridge_send($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)")
+    let send = sqlx::query("SELECT cloudbridge_send($1, $2, $3, $4, $5, $7, $6, $8, $9, $10)")
         .bind(name)
         .bind(ordered)
         .bind(queues.notifies)
         .bind(millis(store::DEDUPLICATION_WINDOW))
         .bind(Vec::from_iter(keys))
-        .bind(Vec::from_iter(batch.iter().map(|one| one.message.group().map(str::as_bytes))))
-        .bind(Vec::from_iter(batch.iter().map(|one| millis(one.delay))))
-        .bind(Vec::from_iter(batch.iter().map(|one| one.message.size() as i32)))
-        .bind(Vec::from_iter(headers))
-        .bind(Vec::from_iter(batch.iter().map(|one| &one.message.body()[..])))
+        .bind(Vec::from_iter(batch.iter().map(|one| millis(one.delay))));
+    bind_messages(send, batch.iter().map(|one| &one.message))
+}
+
+/// Adds four arrays: groups, sizes, headers and bodies.
+pub(super) fn bind_messages<'a, 'm>(
+    statement: Statement<'a>,
+    all: impl Iterator<Item = &'m Message> + Clone,
+) -> Statement<'a> {
+    statement
+        .bind(Vec::from_iter(all.clone().map(|one| one.group().map(str::as_bytes))))
+        .bind(Vec::from_iter(all.clone().map(|one| one.size() as i32)))
+        .bind(Vec::from_iter(
+            all.clone().map(|one| store::headers_json(one).map(String::into_bytes)),
+        ))
+        .bind(Vec::from_iter(all.map(|one| &one.body()[..])))
 }
 
 /// Reads the statement's answer, as the result of each message in turn.

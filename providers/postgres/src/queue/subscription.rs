@@ -3,37 +3,26 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use cloudbridge_core::queue::{
-    Action, Receipt, Receive, Received, Settlement, Stored, Subscription,
-};
+use cloudbridge_core::queue::{Receive, Received, Settlement, Stored, Subscription};
 use cloudbridge_core::store::{MAX_BATCH, ids_of};
 use cloudbridge_core::{Result, async_trait, clock};
 use sqlx::Row;
 use sqlx::postgres::PgRow;
 use tokio::time::{Instant, sleep_until};
 
-use super::settle::{self, Lease};
+use super::horizon::Horizon;
+use super::rhythm::Rhythm;
+use super::row::Lease;
 use super::skew::SkewCheck;
+use super::time::Timestamp;
 use super::wake::Waker;
-use super::{PostgresQueues, row};
+use super::{PostgresQueues, row, settle};
 use crate::database::{duration, millis};
-use crate::error::translate;
+use crate::error::{Refusal, translate};
 
 /// What is due and was not leased is locked by another receive, which will soon have committed.
-const SHORTEST_WAIT: Duration = Duration::from_millis(5);
-/// How long a backlog can hide a message behind the bookmark, such as one whose commit came late.
-const BOOKMARK_LASTS: Duration = Duration::from_millis(250);
-
-/// What [`leased`] reads.
-macro_rules! select_leased {
-    () => {
-        concat!(
-            "SELECT ",
-            row::columns!(),
-            ", lease, 'cloudbridge_messages'::regclass::oid::bigint"
-        )
-    };
-}
+const SHORTEST_WAIT: Duration = Duration::from_millis(2);
+const CLEARING_TIME: Duration = Duration::from_secs(5);
 
 pub(super) struct PostgresSubscription {
     queues: PostgresQueues,
@@ -41,79 +30,109 @@ pub(super) struct PostgresSubscription {
     lease: Duration,
     waker: Waker,
     skew: SkewCheck,
-    /// Where the last full receive began, and when the next must look from the start again.
-    bookmark: Mutex<Option<(i64, Instant)>>,
+
+    horizon: Horizon,
+    bookmark: Mutex<Bookmark>,
+    /// A bookmark misses runs that were restored from a dump, so now and then a receive has none.
+    fresh_look: Rhythm,
+}
+
+/// Where `cloudbridge_receive_2` may start to look. Any that it has returned stays true.
+#[derive(Clone, Default)]
+struct Bookmark {
+    era: Option<String>,
+    seen: Option<String>,
+    starts: Option<Vec<Timestamp>>,
 }
 
 enum Claim {
     Leased(Vec<Received>),
-    /// With the time until the next message is due.
+    /// It has only cleared the way, or has met a settlement.
+    Again,
+    /// With the time until the next message may be due.
     Nothing(Option<Duration>),
 }
 
 impl PostgresSubscription {
     pub(super) fn new(queues: PostgresQueues, name: &str, lease: Duration) -> Self {
-        let waker = queues.wakers.of(name, queues.notifies.then_some(&queues.database));
-        let (skew, bookmark) = (SkewCheck::new(), Mutex::default());
-        Self { queues, name: name.to_owned(), lease, waker, skew, bookmark }
+        Self {
+            waker: queues.wakers.of(name, queues.notifies.then_some(&queues.database)),
+            queues,
+            name: name.to_owned(),
+            lease,
+            skew: SkewCheck::new(),
+            horizon: Horizon::new(),
+            bookmark: Mutex::default(),
+            fresh_look: Rhythm::new(Duration::from_secs(10), 100),
+        }
     }
 
-    fn bookmark(&self) -> MutexGuard<'_, Option<(i64, Instant)>> {
+    fn bookmark(&self) -> MutexGuard<'_, Bookmark> {
         self.bookmark.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     async fn claim(&self, request: &Receive) -> Result<Claim> {
-        let sql = concat!(
-            select_leased!(),
-            ", wait_ms, bookmark FROM cloudbridge_receive_2($1, $2, $3, $4, $5, $6)"
-        );
-        let (from, ends) = self.bookmark().filter(|(_, ends)| Instant::now() < *ends).unzip();
-        let receive = sqlx::query(sql)
-            .bind(&self.name)
-            .bind(request.max.clamp(1, MAX_BATCH) as i32)
-            .bind(i64::try_from(request.max_bytes.max(1)).unwrap_or(i64::MAX))
-            .bind(request.max_per_group.clamp(1, MAX_BATCH) as i32)
-            .bind(millis(self.lease))
-            .bind(from);
+        let database = &self.queues.database;
+        let (horizon_era, horizon) = self.horizon.get(database, &self.name).await?;
+        let fresh_look = self.fresh_look.turn();
+        let from = if fresh_look.is_some() { Bookmark::default() } else { self.bookmark().clone() };
+        let limit = |most: usize| most.clamp(1, MAX_BATCH) as i32;
+        let receive = sqlx::query(
+            "SELECT * FROM cloudbridge_receive_2($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)",
+        )
+        .bind(&self.name)
+        .bind(limit(request.max))
+        .bind(i64::try_from(request.max_bytes.max(1)).unwrap_or(i64::MAX))
+        .bind(limit(request.max_groups))
+        .bind(limit(request.max_per_group))
+        .bind(millis(self.lease))
+        .bind(from.era)
+        .bind(from.seen)
+        .bind(from.starts)
+        .bind(horizon_era)
+        .bind(horizon);
         let deadline = clock::after(self.lease);
-        let rows = self.queues.database.rows(receive).await?;
-        let reached = rows.first().map(|row| row.try_get::<Option<i64>, _>(11)).transpose();
-        let ends = ends.unwrap_or_else(|| clock::after(BOOKMARK_LASTS));
-        *self.bookmark() = reached.map_err(translate)?.flatten().map(|place| (place, ends));
-        read(&rows, deadline).map_err(translate)
-    }
-}
-
-fn read(rows: &[PgRow], deadline: Instant) -> sqlx::Result<Claim> {
-    match rows {
-        [only] if only.try_get::<Option<i64>, _>(0)?.is_none() => {
-            Ok(Claim::Nothing(only.try_get::<Option<i64>, _>(10)?.map(duration)))
+        match database.rows(receive).await {
+            Ok(rows) => self.read(&rows, deadline).map_err(translate),
+            Err(error) if Refusal::of(&error) == Some(Refusal::Raced) => Ok(Claim::Again),
+            Err(error) => Err(error),
         }
-        rows => leased(rows, deadline).map(Claim::Leased),
     }
-}
 
-fn leased(rows: &[PgRow], deadline: Instant) -> sqlx::Result<Vec<Received>> {
-    let mut leased = Vec::with_capacity(rows.len());
-    for row in rows {
-        let (id, stored) = (row.try_get(0)?, row::stored(row)?);
-        let (group, number, table) = (row.try_get(3)?, row.try_get(8)?, row.try_get(9)?);
-        let receipt = Receipt::new(Lease { table, id, number, group });
-        leased.push((id, Received::new(stored, receipt, Some(deadline))));
+    fn read(&self, rows: &[PgRow], deadline: Instant) -> sqlx::Result<Claim> {
+        let call = rows.last().ok_or(sqlx::Error::RowNotFound)?;
+        let era: &str = call.try_get("era")?;
+        let (seen, starts) = (call.try_get("seen")?, call.try_get("starts")?);
+        *self.bookmark() = Bookmark { era: Some(era.to_owned()), seen, starts };
+
+        let leased = row::leased(rows, deadline)?;
+        let Some(first) = leased.first() else {
+            return Ok(match call.try_get("wait_ms")? {
+                Some(0) => Claim::Again,
+                wait => Claim::Nothing(wait.map(duration)),
+            });
+        };
+        if let (Some(_), Some(lease)) = (first.stored.message.group(), first.receipt.get::<Lease>())
+        {
+            self.horizon.note_received(era, &lease.ids);
+        }
+        Ok(Claim::Leased(leased))
     }
-    leased.sort_unstable_by_key(|(id, _)| *id);
-    Ok(leased.into_iter().map(|(_, received)| received).collect())
 }
 
 #[async_trait]
 impl Subscription for PostgresSubscription {
     async fn receive(&self, request: Receive) -> Result<Vec<Received>> {
         let deadline = clock::after(request.wait);
+        // Even a poll that may not wait gets this long to pass over offers that are out of date.
+        let last_try = clock::after(request.wait.max(CLEARING_TIME));
         while !request.stop.is_cancelled() {
             // Taken before the claim, so that no change can slip in unnoticed.
             let woken = self.waker.next();
             let next_due = match self.claim(&request).await? {
                 Claim::Leased(received) => return Ok(received),
+                Claim::Again if Instant::now() < last_try => continue,
+                Claim::Again => break,
                 Claim::Nothing(next_due) => next_due,
             };
             if next_due.is_some() && self.skew.run_if_due(&self.queues.database, &self.name).await {
@@ -133,20 +152,13 @@ impl Subscription for PostgresSubscription {
     }
 
     async fn pick(&self, wanted: &[Stored]) -> Result<Vec<Received>> {
-        self.skew.run_if_due(&self.queues.database, &self.name).await;
-        let sql = concat!(select_leased!(), " FROM cloudbridge_pick($1, $2, $3)");
-        let pick = sqlx::query(sql).bind(&self.name).bind(ids_of(wanted)).bind(millis(self.lease));
+        let pick = sqlx::query("SELECT * FROM cloudbridge_pick_2($1, $2, $3)");
+        let pick = pick.bind(&self.name).bind(ids_of(wanted)).bind(millis(self.lease));
         let deadline = clock::after(self.lease);
-        leased(&self.queues.database.rows(pick).await?, deadline).map_err(translate)
+        row::leased(&self.queues.database.rows(pick).await?, deadline).map_err(translate)
     }
 
     async fn settle(&self, batch: Vec<Settlement>) -> Result<Vec<Result<Option<Instant>>>> {
-        let results = settle::settle(&self.queues, &self.name, &batch).await;
-        // What is given back at once keeps its place.
-        if batch.iter().any(|it| matches!(it.action, Action::Release { after: Duration::ZERO, .. }))
-        {
-            *self.bookmark() = None;
-        }
-        results
+        settle::settle(&self.queues, &self.name, &batch).await
     }
 }

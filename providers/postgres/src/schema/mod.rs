@@ -1,11 +1,11 @@
 //! The version of the queue and key-value tables.
 //!
 //! `cloudbridge_schema` has two numbers. `migrated_to` is the last migration that was applied, and
-//! `version` the oldest version whose code can still use the tables. A migration that only adds
-//! leaves the second alone, so that old and new processes run side by side.
+//! `version` the oldest version whose code may still open the tables. A migration leaves the second
+//! alone if each call of that code then either works or fails with an error.
 //!
 //! A call that needs the current version begins with [`upgrade`]. All others work on every version:
-//! they begin with [`require`], or ask for the [`version`] and do without what it lacks. So a read
+//! they begin with [`require`], or choose their statement by [`has_runs`]. So a read
 //! never migrates, and a sender needs no right to.
 
 mod migration;
@@ -20,21 +20,38 @@ use crate::database::{Database, Load};
 
 /// The SQL of the queues and the key-value store, for a migration tool. Entry `n` leads from version
 /// `n` to `n + 1`, and a released entry never changes.
-pub const MIGRATIONS: &[&str] = &[include_str!("../schema_1.sql"), include_str!("../schema_2.sql")];
+pub const MIGRATIONS: &[&str] = &[
+    include_str!("../schema_1.sql"),
+    concat!(
+        include_str!("../schema_2/tables.sql"),
+        include_str!("../schema_2/runs.sql"),
+        include_str!("../schema_2/groups.sql"),
+        include_str!("../schema_2/send.sql"),
+        include_str!("../schema_2/receive.sql"),
+        include_str!("../schema_2/settle.sql"),
+        include_str!("../schema_2/cleaning.sql"),
+        include_str!("../schema_2/upgrade.sql"),
+    ),
+];
 
 const CURRENT: usize = MIGRATIONS.len();
-/// The first version with the columns `failures` and `solo_runs`.
-pub(crate) const WITH_ATTEMPTS: usize = 2;
+/// The first version that keeps offers and leases in runs.
+const WITH_RUNS: usize = 2;
 
 /// Fails with `NotFound` unless the tables exist, and changes nothing. Without this a statement
 /// could find another service's tables, further along `search_path`.
 pub(crate) async fn require(database: &Database) -> Result<()> {
-    if database.has_tables.load(Ordering::Relaxed) || version(database).await? > 0 {
+    if database.seen_version.load(Ordering::Relaxed) > 0 || version(database).await? > 0 {
         return Ok(());
     }
     let problem = "the database has no tables of CloudBridge's; check its name and `search_path` \
                    in cloud.postgres.url";
     Err(Error::new(ErrorKind::NotFound, problem))
+}
+
+pub(crate) async fn has_runs(database: &Database) -> Result<bool> {
+    let seen = database.seen_version.load(Ordering::Relaxed);
+    Ok(seen >= WITH_RUNS || version(database).await? >= WITH_RUNS)
 }
 
 /// 0 if there are no tables. Fails if only a newer release can use them.
@@ -53,7 +70,7 @@ pub(crate) async fn version(database: &Database) -> Result<usize> {
         );
         return Err(Error::new(ErrorKind::Unsupported, problem));
     }
-    database.has_tables.store(migrated_to > 0, Ordering::Relaxed);
+    database.seen_version.store(migrated_to, Ordering::Relaxed);
     Ok(migrated_to)
 }
 

@@ -103,7 +103,7 @@ async fn leases_are_renewed_while_handlers_hold_every_connection_of_the_pool() {
         let running = listen(&cloud, "q", options, handler).await;
         soon(started.reaches(2)).await;
         let lease_end = "SELECT (extract(epoch FROM min(leased_until)) * 1000)::bigint
-                         FROM cloudbridge_messages WHERE lease = 1";
+                         FROM cloudbridge_messages WHERE deliveries = 1";
         let first = number(&observer, lease_end).await;
         let renewed = async {
             while number(&observer, lease_end).await < first + 1500 {

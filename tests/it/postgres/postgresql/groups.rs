@@ -6,11 +6,12 @@ use cloudbridge::driver::Connection;
 use cloudbridge::driver::queue::{
     Action, QueueSpec, Receive, Received, Settlement, SubscribeOptions, Subscription,
 };
-use cloudbridge::postgres::PostgresConnection;
+use cloudbridge::postgres::{PostgresConnection, sqlx};
 use cloudbridge::prelude::*;
 
 use super::{Postgres, number, pool};
-use crate::support::{grouped, millis, secs, send};
+use crate::support::{grouped, millis, numbers, secs, send};
+use crate::testbed::soon;
 
 const QUEUE: &str = "q.fifo";
 
@@ -75,7 +76,50 @@ async fn the_messages_of_a_blocked_group_are_passed_over_only_once() {
     send(&cloud, QUEUE, grouped("B1")).await;
 
     consumer.takes(10, "B1").await;
-    assert_eq!(number(&cloud, "SELECT count(offered_at) FROM cloudbridge_messages").await, 2);
+    consumer.takes(10, "").await;
+    assert_eq!(
+        number(&cloud, "SELECT count(*) FROM cloudbridge_runs WHERE kind <> 'lease'").await,
+        0
+    );
     consumer.acks(held).await;
     consumer.takes(3, "A2 A2 A2").await;
+}
+
+#[tokio::test]
+async fn a_late_message_is_found_although_its_group_has_gone_far_past_it() {
+    let cloud = Postgres::empty().await.cloud().await;
+    let consumer = Consumer::of(&cloud).await;
+    let mut open = pool(&cloud).begin().await.unwrap();
+    cloud.queue(QUEUE).send_in(&mut open, grouped("A1").remove(0)).await.unwrap();
+    for _ in 0..4 {
+        send(&cloud, QUEUE, numbers(200).into_iter().map(|n| Message::from(n).with_group("A")))
+            .await;
+        consumer.acks(consumer.takes(1000, &numbers(200).join(" ")).await).await;
+        // Time for another look at the horizon.
+        tokio::time::sleep(millis(200)).await;
+    }
+    open.commit().await.unwrap();
+    send(&cloud, QUEUE, grouped("A2")).await;
+    consumer.takes(10, "A1 A2").await;
+}
+
+#[tokio::test]
+async fn a_consumer_whose_calls_have_not_committed_holds_up_no_other_group() {
+    let cloud = Postgres::empty().await.cloud().await;
+    let consumer = Consumer::of(&cloud).await;
+    send(&cloud, QUEUE, grouped("A1 A2")).await;
+    let mut stalled = pool(&cloud).begin().await.unwrap();
+    let receive_and_ack = "SELECT cloudbridge_settle_2('q.fifo', false, ids, ARRAY[lease],
+            ARRAY[leased_until], '{1}', '{1}', '{false}', ids, NULL, NULL, NULL, NULL, NULL, NULL, NULL,
+            NULL, NULL, NULL, NULL, NULL)
+        FROM cloudbridge_receive_2('q.fifo', 1, 99, 1, 1, 60000, NULL, NULL, NULL, NULL, 0)
+        WHERE ids IS NOT NULL";
+    assert_eq!(sqlx::raw_sql(receive_and_ack).fetch_all(&mut *stalled).await.unwrap().len(), 1);
+
+    send(&cloud, QUEUE, grouped("A3 B1 B2")).await;
+    for next in ["B1", "B2"] {
+        soon(async { consumer.acks(consumer.takes(1, next).await).await }).await;
+    }
+    stalled.commit().await.unwrap();
+    consumer.takes(10, "A2 A3").await;
 }

@@ -1,10 +1,12 @@
 mod attempts;
 mod connections;
 mod groups;
+mod model;
 mod outbox;
 mod pgbouncer;
 mod queues;
 mod schema;
+mod snapshots;
 mod stored;
 mod transactions;
 mod upgrade;

@@ -66,6 +66,7 @@ async fn nothing_is_left_of_acknowledged_messages_and_expired_ids_and_keys() {
 
     soon(drain(&cloud, "q", options(), async || ())).await;
     assert_eq!(number(&cloud, "SELECT count(*) FROM cloudbridge_messages").await, 0);
+    assert_eq!(number(&cloud, "SELECT count(*) FROM cloudbridge_runs").await, 0);
     assert_eq!(number(&cloud, "SELECT count(*) FROM cloudbridge_deduplication").await, 1);
 
     for key in numbers(800) {
@@ -131,14 +132,7 @@ async fn a_backlog_does_not_hide_a_message_whose_commit_came_late() {
     let next = async || reader.receive(Receive::new(1, secs(0))).await.unwrap().remove(0).stored;
     assert_eq!(next().await.message.body(), "0");
     transaction.commit().await.unwrap();
-    let mut pace = tokio::time::interval(millis(10));
-    for _ in 0..100 {
-        pace.tick().await;
-        if next().await.message.body() == "late" {
-            return;
-        }
-    }
-    panic!("it waits behind the backlog");
+    assert_eq!(next().await.message.body(), "late");
 }
 
 #[tokio::test]
@@ -159,7 +153,7 @@ async fn an_old_receipt_cannot_remove_a_message_that_was_delivered_again() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_row_whose_headers_cannot_be_read_is_set_aside_whole() {
     let database = Postgres::empty().await;
-    let damage = "UPDATE cloudbridge_messages SET headers = '{oops' WHERE body = 'bad'";
+    let damage = "UPDATE cloudbridge_stored SET headers = '{oops' WHERE body = 'bad'";
     let damage = async || database.execute(damage).await;
     crate::stored::damage::a_bad_row_is_set_aside_whole(&database.cloud().await, damage).await;
 }
@@ -176,8 +170,8 @@ async fn a_message_without_a_delay_is_due_although_the_clock_was_an_hour_fast() 
         send(&cloud, queue, ["a1", "a2"].map(message)).await;
         let later = SendOptions::new().delay(secs(600));
         cloud.queue(queue).send_with(message("b1"), later).await.unwrap();
-        let fast = "UPDATE cloudbridge_messages SET sent_at = sent_at + interval '1 h',
-                    due_at = due_at + interval '1 h', offered_at = offered_at + interval '1 h'";
+        let fast = "UPDATE cloudbridge_runs SET at = at + interval '1 h'; UPDATE cloudbridge_stored
+                    SET sent_at = sent_at + interval '1 h', due_at = due_at + interval '1 h'";
         database.execute(fast).await;
         assert_eq!(counts(&cloud, queue).await, [2, 0, 1, 0]);
 
@@ -193,7 +187,25 @@ async fn a_group_whose_name_is_damaged_goes_on() {
     let (database, log) = (Postgres::empty().await, Log::new());
     let cloud = database.cloud().await;
     send(&cloud, "q.fifo", numbers(60).into_iter().map(|n| Message::from(n).with_group("g"))).await;
-    database.execute(r"UPDATE cloudbridge_messages SET group_name = '\xff'").await;
+    let damage = r"UPDATE cloudbridge_stored SET group_name = '\xff';
+                   UPDATE cloudbridge_runs SET groups = ARRAY['\xff'::bytea]";
+    database.execute(damage).await;
     soon(drain(&cloud, "q.fifo", options(), log.taking(millis(0)))).await;
     assert_eq!(log.entries(), numbers(60));
+}
+
+#[tokio::test]
+async fn a_queue_that_is_only_moved_from_gathers_no_runs() {
+    for (from, to) in [("q", "to"), ("q.fifo", "to.fifo")] {
+        let cloud = Postgres::empty().await.cloud().await;
+        for body in numbers(20) {
+            let group = (from == "q.fifo").then(|| body.clone());
+            send(&cloud, from, [group.into_iter().fold(body.into(), Message::with_group)]).await;
+            cloud.queue(to).create().await.unwrap();
+            let picking = cloud.queue(from).move_to(&cloud.queue(to)).filter(|_| true);
+            assert_eq!(picking.run().await.unwrap().count, 1);
+        }
+        cloud.queue(to).delete().await.unwrap();
+        assert!(number(&cloud, "SELECT count(*) FROM cloudbridge_runs").await <= 2);
+    }
 }

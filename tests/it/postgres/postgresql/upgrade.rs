@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use cloudbridge::driver::queue::{Action, Attempts, QueueSpec, Receive, Settlement, Subscription};
-use cloudbridge::postgres::sqlx::postgres::PgRow;
+use cloudbridge::driver::queue::{QueueSpec, Receive, Subscription};
 use cloudbridge::postgres::sqlx::{self, AssertSqlSafe, Connection, PgConnection, Row};
 use cloudbridge::postgres::{MIGRATIONS, OUTBOX_TABLES};
 use cloudbridge::{Cloud, ErrorKind, Message};
 use futures_util::future::join_all;
 
 use super::{Postgres, builder, number, pool};
-use crate::support::{Log, Warnings, assert_says, counts, drain, options, peek, secs, send};
+use crate::support::{
+    Log, Warnings, assert_says, counts, drain, grouped, options, peek, secs, send,
+};
 use crate::testbed::soon;
 
 async fn version_1() -> Postgres {
@@ -27,100 +28,74 @@ async fn is_upgraded(cloud: &Cloud) -> bool {
 }
 
 async fn subscribe(cloud: &Cloud) -> cloudbridge::Result<Arc<dyn Subscription>> {
-    let queue = cloud.drivers().queues().await?.open(&QueueSpec::new("q")).await?;
+    subscribe_to(cloud, "q").await
+}
+
+async fn subscribe_to(cloud: &Cloud, name: &str) -> cloudbridge::Result<Arc<dyn Subscription>> {
+    let queue = cloud.drivers().queues().await?.open(&QueueSpec::new(name)).await?;
     queue.subscribe(&Default::default()).await
 }
 
-/// A process of release 0.1.0 on the queue `q`. The statements are that release's own, with their
-/// arguments written in, and they stay prepared from one call to the next.
-struct OldProcess(PgConnection);
+/// Leaves what a listener of release 0.1.0 would: `A1` leased, and `B1` given back for an hour.
+const TWO_RECEIVED: &str = "SELECT cloudbridge_receive('q.fifo', 2, 99, 1, 600000, NULL);
+    SELECT cloudbridge_settle('q.fifo', false, ARRAY[id], ARRAY[lease], '{2}', '{3600000}', '{B}',
+        '{}', '{}', '{}', '{}') FROM cloudbridge_messages WHERE body = 'B1'";
 
-const OLD_COLUMNS: &str =
-    "id, deliveries, (extract(epoch FROM sent_at) * 1000)::bigint, group_name, headers, body";
+#[tokio::test]
+async fn leases_and_delays_outlast_the_upgrade_and_their_holder_can_finish() {
+    let database = version_1().await;
+    database
+        .execute("INSERT INTO cloudbridge_queues (name, ordered) VALUES ('q.fifo', true)")
+        .await;
+    let cloud = database.cloud().await;
+    send(&cloud, "q.fifo", grouped("A1 B1 C1 A2 B2")).await;
+    database.execute(TWO_RECEIVED).await;
+    assert_eq!(counts(&cloud, "q.fifo").await, [3, 1, 1, 0]);
 
-impl OldProcess {
-    /// It checks the version when it starts or creates a queue, and refuses any above 1.
-    async fn start(database: &Postgres) -> Self {
-        let mut connection = PgConnection::connect(&database.url()).await.unwrap();
-        let version = sqlx::query_scalar::<_, i32>("SELECT version FROM cloudbridge_schema");
-        assert_eq!(version.fetch_all(&mut connection).await.unwrap(), [1]);
-        Self(connection)
-    }
+    let new = subscribe_to(&cloud, "q.fifo").await.unwrap();
+    assert_eq!(counts(&cloud, "q.fifo").await, [3, 1, 1, 0]);
+    let receive = async || {
+        let received = new.receive(Receive::new(9, secs(0))).await.unwrap();
+        Vec::from_iter(received.iter().map(|it| it.stored.message.text().unwrap())).join(" ")
+    };
+    assert_eq!(receive().await, "C1");
+    let ack =
+        "SELECT cardinality(cloudbridge_settle('q.fifo', true, ARRAY[id], '{1}', '{0}', '{0}',
+        '{A}', '{}', '{}', '{}', '{}'))::bigint FROM cloudbridge_messages WHERE body = 'A1'";
+    assert_eq!(number(&cloud, ack).await, 1);
+    assert_eq!(receive().await, "A2");
 
-    async fn run(&mut self, sql: &str, numbers: &[i64]) -> Vec<PgRow> {
-        let query = sqlx::query(AssertSqlSafe(sql.to_owned()));
-        let query = numbers.iter().fold(query, |query, number| query.bind(*number));
-        query.fetch_all(&mut self.0).await.unwrap()
-    }
+    let leased =
+        "SELECT sum(deliveries)::bigint FROM cloudbridge_messages WHERE leased_until > now()";
+    assert_eq!(number(&cloud, leased).await, 2);
+    let refused = sqlx::raw_sql(TWO_RECEIVED).execute(&pool(&cloud)).await.unwrap_err();
+    assert!(refused.to_string().contains("upgrade CloudBridge"), "{refused}");
+}
 
-    async fn send(&mut self) {
-        let send = "SELECT cloudbridge_send('q', false, true, 0, '{NULL}', '{NULL}', '{0}', '{3}',
-                    '{NULL}', '{old}')";
-        self.run(send, &[]).await;
-    }
-
-    /// Returns the id and the lease's number.
-    async fn receive(&mut self) -> [i64; 2] {
-        let receive = format!(
-            "SELECT {OLD_COLUMNS}, lease, wait_ms, bookmark
-             FROM cloudbridge_receive('q', 1, 1000, 1, 600000, NULL)"
-        );
-        let row = self.run(&receive, &[]).await.remove(0);
-        [row.get(0), row.get(6)]
-    }
-
-    /// 0 acknowledges, 1 extends, 2 gives back and 3 gives back without counting.
-    async fn settle(&mut self, [id, lease]: [i64; 2], action: i64) {
-        let settle = "SELECT cloudbridge_settle('q', true, ARRAY[$1], ARRAY[$2],
-                      ARRAY[$3::smallint], '{0}', '{}', '{}', '{}', '{}', '{}')";
-        let held: Vec<i64> = self.run(settle, &[id, lease, action]).await[0].get(0);
-        assert_eq!(held, [id]);
-    }
-
-    /// Peeks at the oldest message, picks it and gives it back, as a move does that leaves it.
-    async fn look(&mut self) {
-        let peek = format!(
-            "SELECT {OLD_COLUMNS} FROM (SELECT *, sum(size) OVER (ORDER BY id) - size AS before
-             FROM cloudbridge_messages
-             WHERE queue = 1 AND (offered_at IS NOT NULL OR group_name IS NOT NULL)
-             AND id > 0 ORDER BY id LIMIT 1000) AS sized WHERE before < 1000 ORDER BY id"
-        );
-        let id = self.run(&peek, &[]).await[0].get(0);
-        let pick =
-            format!("SELECT {OLD_COLUMNS}, lease FROM cloudbridge_pick('q', ARRAY[$1], 600000)");
-        let lease = self.run(&pick, &[id]).await[0].get(6);
-        self.settle([id, lease], 3).await;
-    }
+#[tokio::test(flavor = "multi_thread")]
+async fn a_send_that_waited_for_the_upgrade_is_received() {
+    let (database, log) = (version_1().await, Log::new());
+    let cloud = database.cloud().await;
+    send(&cloud, "q", ["before"]).await;
+    let mut tool = pool(&cloud).begin().await.unwrap();
+    sqlx::raw_sql(MIGRATIONS[1]).execute(&mut *tool).await.unwrap();
+    let waiting = "SELECT count(*) FROM pg_locks JOIN pg_class ON oid = relation
+                   WHERE relnamespace = current_schema()::regnamespace AND NOT granted";
+    let commit = async {
+        soon(async { while number(&cloud, waiting).await == 0 {} }).await;
+        tool.commit().await.unwrap();
+    };
+    tokio::join!(send(&cloud, "q", ["during"]), commit);
+    soon(drain(&cloud, "q", options().concurrency(1), log.taking(secs(0)))).await;
+    assert_eq!(log.line(), "before during");
 }
 
 #[tokio::test]
-async fn release_0_1_goes_on_and_restarts_beside_this_one() {
-    let database = version_1().await;
-    let mut old = OldProcess::start(&database).await;
-    old.send().await;
-    old.send().await;
-    old.look().await;
-    let (held, shared) = (old.receive().await, old.receive().await);
-    old.settle(shared, 2).await;
-
-    let new = subscribe(&database.cloud().await).await.unwrap();
-    let receive = async || new.receive(Receive::new(9, secs(10))).await.unwrap();
-    let first = receive().await.remove(0);
-    assert_eq!(first.stored.deliveries, Some(2));
-    assert_eq!(first.stored.attempts, Some(Attempts::default()));
-    let failed = Settlement::new(first.receipt, Action::Release { after: secs(0), counts: true });
-    new.settle(vec![failed.with_attempts(Attempts::new(1, 2))]).await.unwrap().remove(0).unwrap();
-
-    old.settle(held, 0).await;
-    for mut old in [old, OldProcess::start(&database).await] {
-        old.look().await;
-        let shared = old.receive().await;
-        old.settle(shared, 1).await;
-        old.settle(shared, 2).await;
-        old.send().await;
-    }
-    let attempts = Vec::from_iter(receive().await.iter().map(|it| it.stored.attempts.unwrap()));
-    assert_eq!(attempts, [Attempts::new(1, 2), Attempts::default(), Attempts::default()]);
+async fn an_upgrade_refuses_a_snapshot_that_could_miss_messages() {
+    let cloud = version_1().await.cloud().await;
+    let mut tool = pool(&cloud).begin_with("BEGIN ISOLATION LEVEL SERIALIZABLE").await.unwrap();
+    let refused = sqlx::raw_sql(MIGRATIONS[1]).execute(&mut *tool).await.unwrap_err();
+    assert!(refused.to_string().contains("READ COMMITTED"), "{refused}");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -128,13 +103,12 @@ async fn ten_listeners_upgrade_at_once_and_rewrite_no_row() {
     let database = version_1().await;
     let cloud = database.cloud().await;
     send(&cloud, "q", ["x"]).await;
-    let file = "SELECT pg_relation_filenode('cloudbridge_messages')::bigint";
-    let writer = "SELECT xmin::text::bigint FROM cloudbridge_messages";
-    let before = (number(&cloud, file).await, number(&cloud, writer).await);
+    let before = number(&cloud, "SELECT xmin::text::bigint FROM cloudbridge_messages").await;
     let start = async || subscribe(&database.cloud().await).await.map(drop);
     join_all([(); 10].map(|()| start())).await.into_iter().for_each(Result::unwrap);
     assert!(is_upgraded(&cloud).await);
-    assert_eq!((number(&cloud, file).await, number(&cloud, writer).await), before);
+    assert_eq!(number(&cloud, "SELECT xmin::text::bigint FROM cloudbridge_stored").await, before);
+    assert_eq!(number(&cloud, "SELECT count(*) FROM cloudbridge_runs").await, 1);
 }
 
 #[tokio::test(flavor = "multi_thread")]

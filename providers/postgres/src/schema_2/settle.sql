@@ -1,0 +1,131 @@
+-- Settles messages. It returns those whose lease was lost, and whether a receive may now find more.
+--
+-- `ids` are distinct, and grouped by lease. For each lease, in the order of their `numbers`, there is
+-- when it first ended, the place in `ids` of its last message, a mask with the bits of its messages,
+-- and whether any of them is kept. Each message is either in `removed` or in `kept`.
+--
+-- `kept` is sorted. For each there is its lease, an action (1 extends, 2 gives back, 3 gives back
+-- without counting), a time, and the new counts, where NULL changes nothing.
+--
+-- Each of `moved` is also in `removed`, and has a message that is then sent to `target`.
+CREATE OR REPLACE FUNCTION cloudbridge_settle_2(
+    queue_name text, notifies boolean,
+    ids bigint[], numbers bigint[], ends timestamptz[], lasts integer[], masks text[], keeps boolean[],
+    removed bigint[],
+    kept bigint[], kept_leases bigint[], actions smallint[], times_ms bigint[],
+    new_failures bigint[], new_solo_runs bigint[],
+    target text, moved bigint[], new_groups bytea[], sizes integer[], all_headers bytea[], bodies bytea[],
+    OUT lost bigint[], OUT has_freed boolean
+)
+LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off
+SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    q cloudbridge_queues := cloudbridge_enter(queue_name, false);
+    t timestamptz := clock_timestamp();
+    run record;
+    mask bit varying;
+    freed record;
+    tokens bytea[];
+    floors bigint[];
+    -- The messages whose lease is in no run, and so must be in their own row.
+    loose bigint[] := '{}';
+    loose_leases bigint[] := '{}';
+    loose_groups bytea[];
+    fresh bigint;
+    changed record;
+    sent bigint[];
+BEGIN
+    FOR n IN 1..cardinality(numbers) LOOP
+        SELECT ctid AS place, held, tails INTO run FROM cloudbridge_runs
+        WHERE queue = q.id AND kind = 'lease' AND at BETWEEN ends[n] AND ends[n]
+            AND number = numbers[n]
+        ORDER BY at FOR UPDATE;
+        IF FOUND THEN
+            mask := masks[n]::bit varying;
+            IF bit_count(mask & ~run.held) > 0 THEN
+                loose := loose || cloudbridge_masked(run.place, mask & ~run.held);
+            END IF;
+            freed := cloudbridge_let_go(run.place, run.held, run.tails, mask, keeps[n]);
+            tokens := tokens || freed.names;
+            floors := floors || freed.floors;
+        ELSE
+            loose := loose || ids[coalesce(lasts[n - 1], 0) + 1:lasts[n]];
+        END IF;
+        loose_leases := loose_leases
+            || array_fill(numbers[n], ARRAY[cardinality(loose) - cardinality(loose_leases)]);
+    END LOOP;
+
+    IF loose <> '{}' THEN
+        SELECT array_agg(entry.id) FILTER (WHERE message.id IS NULL),
+            array_agg(group_name) FILTER (WHERE group_name IS NOT NULL)
+        INTO lost, loose_groups
+        FROM (SELECT * FROM unnest(loose, loose_leases) AS entry (id, lease) ORDER BY id) AS entry
+        LEFT JOIN LATERAL (
+            SELECT id, group_name FROM cloudbridge_stored
+            WHERE id = entry.id AND lease = entry.lease AND leased_until IS NOT NULL FOR UPDATE
+        ) AS message ON true;
+        PERFORM cloudbridge_put(q.id, 'notice', t, true, NULL, loose_groups, NULL);
+    END IF;
+    IF lost IS NOT NULL THEN
+        removed := ARRAY(SELECT unnest(removed) EXCEPT SELECT unnest(lost));
+    END IF;
+    DELETE FROM cloudbridge_stored WHERE id = ANY (removed);
+
+    IF kept <> '{}' THEN
+        fresh := nextval('cloudbridge_numbers');
+        WITH updated AS (
+            UPDATE cloudbridge_stored
+            SET (lease, leased_until, due_at, deliveries, failures, solo_runs) = (
+                SELECT CASE WHEN action = 1 THEN kept_leases[n] ELSE fresh END,
+                    CASE WHEN action = 1 THEN at END,
+                    CASE WHEN action > 1 AND at > t THEN at ELSE due_at END,
+                    deliveries + (leased_until IS NULL)::integer - (action = 3)::integer,
+                    coalesce(new_failures[n], failures), coalesce(new_solo_runs[n], solo_runs)
+                FROM (SELECT width_bucket(id, kept) OFFSET 0) AS its (n),
+                LATERAL (SELECT actions[n], t + times_ms[n] * interval '1 ms') AS entry (action, at)
+            )
+            WHERE id = ANY (kept) AND (lost IS NULL OR id NOT IN (SELECT unnest(lost)))
+            RETURNING id, lease, coalesce(leased_until,
+                CASE WHEN times_ms[width_bucket(id, kept)] > 0 THEN due_at ELSE least(due_at, t) END
+            ) AS at
+        )
+        SELECT array_agg(id) AS ids, array_agg(lease) AS leases, array_agg(at) AS times
+        INTO changed FROM updated;
+        -- On an ordered queue, their groups' tokens and the notice above stand for them.
+        IF NOT q.ordered THEN
+            PERFORM cloudbridge_announce(q, t, changed.ids, NULL, changed.leases, changed.times);
+        END IF;
+    END IF;
+    IF tokens IS NOT NULL THEN
+        -- A group that has run empty gives up its place in line.
+        PERFORM cloudbridge_put(q.id, kind, t, true, NULL, array_agg(name), array_agg(floor))
+        FROM (
+            SELECT name, floor, CASE WHEN free_at = t THEN 'offer' ELSE 'notice' END::cloudbridge_kind
+            FROM unnest(tokens, floors) AS token (name, floor)
+            LEFT JOIN LATERAL cloudbridge_oldest(q.id, name, floor, t) ON true
+        ) AS routed (name, floor, kind) GROUP BY kind;
+    END IF;
+
+    IF lost IS NOT NULL THEN
+        SELECT array_agg(id), array_agg(g), array_agg(size), array_agg(headers), array_agg(body)
+        INTO moved, new_groups, sizes, all_headers, bodies
+        FROM unnest(moved, new_groups, sizes, all_headers, bodies) AS move (id, g, size, headers, body)
+        WHERE id NOT IN (SELECT unnest(lost));
+    END IF;
+    IF moved <> '{}' THEN
+        sent := cloudbridge_send(target, new_groups[1] IS NOT NULL, notifies, 0, '{}', new_groups,
+            array_fill(0::bigint, ARRAY[cardinality(moved)]), sizes, all_headers, bodies);
+        IF sent IS NULL THEN
+            RAISE EXCEPTION 'there is no queue %', target USING ERRCODE = 'CB410';
+        ELSIF sent = '{}' THEN
+            RAISE EXCEPTION 'the queue % is of the other kind', target USING ERRCODE = 'CB411';
+        END IF;
+    END IF;
+
+    has_freed := tokens IS NOT NULL OR loose_groups IS NOT NULL OR 1 < ANY (actions);
+    IF notifies AND has_freed THEN
+        PERFORM pg_notify('cloudbridge_queues', queue_name);
+    END IF;
+END $$;
+
