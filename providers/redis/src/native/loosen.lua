@@ -16,16 +16,13 @@ local function add_leases(leases, deadline)
   apply('ZADD', HOLDS, holds)
 end
 
-local last_name, last_pack
-
 -- Copies out the messages of a pack that `bits` has, and returns their ids.
 local function loosen_from_pack(name, bits)
   local first, size, ids, records = tonumber(name:sub(1, 16)), size_of(name), {}, {}
-  if name ~= last_name then last_name, last_pack = name, call('HGET', RECORDS, name) end
-  local pack = last_pack
+  local pack = call('HGET', RECORDS, name)
   local starts, ends = record_bounds(pack or '', size)
   for place = 1, size do
-    if is_left(bits, place - 1) then
+    if bit.band(bits, BITS[place - 1]) ~= 0 then
       local id = format('%d', first + place - 1)
       push(ids, id)
       push(records, id, pack and pack:sub(starts[place], ends[place]))
@@ -43,7 +40,7 @@ local function loosen_waiting_pack(name)
   local due, dues = call('ZSCORE', DUE, name), {}
   if not due then return end
   call('ZREM', DUE, name)
-  for _, id in ipairs(loosen_from_pack(name, 2 ^ size_of(name) - 1)) do push(dues, due, id) end
+  for _, id in ipairs(loosen_from_pack(name, BITS[size_of(name)] - 1)) do push(dues, due, id) end
   apply('ZADD', DUE, dues)
   drop_packs({ name })
 end

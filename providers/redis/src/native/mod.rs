@@ -140,7 +140,7 @@ impl Queue for NativeQueue {
         let (mut items, mut counts) = (Vec::new(), counts.iter().map(Option::as_deref));
         for ((id, record), is_leased) in ids.into_iter().zip(records).zip(leased) {
             let counts = Counts::parse(counts.next().flatten());
-            let mut stored = record::decode(id, &record, &record, counts, is_leased);
+            let mut stored = record::decode(id, &record, counts, is_leased);
             if self.capabilities.ordering.is_supported() && stored.message.group().is_none() {
                 let group = self.group_of(&stored.id).await?;
                 stored.message = record::in_group(stored.message, group.as_deref());

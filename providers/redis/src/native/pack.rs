@@ -13,7 +13,7 @@ use crate::script::{Call, millis};
 /// The most messages in a pack, which have a bit each in a share.
 const PACK_SIZE: u8 = 30;
 /// The most bytes in a pack, and so the most that one slow message keeps on the server.
-pub(super) const PACK_BYTES: usize = 16 << 10;
+const PACK_BYTES: usize = 16 << 10;
 /// The largest record, and the longest group, that go into the index of an ordered queue.
 const INLINE_BYTES: usize = 4 << 10;
 const INLINE_GROUP_BYTES: usize = 128;
@@ -43,6 +43,10 @@ impl Parcel {
                 parcel.add_pack(std::mem::take(&mut pack), std::mem::take(&mut size));
             }
             if is_packed {
+                if size == 0 {
+                    // Those that follow are likely to be of the same length.
+                    pack.reserve((length * usize::from(PACK_SIZE)).min(PACK_BYTES));
+                }
                 pack.extend((record.len() as u32).to_be_bytes());
                 pack.extend_from_slice(&record);
                 size += 1;

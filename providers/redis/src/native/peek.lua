@@ -81,7 +81,7 @@ local function peek(after, max, max_bytes)
       local starts, ends = record_bounds(pack, size)
       local left = not call('ZSCORE', DUE, name) and run_named(name)
       for place = math.max(after + 1 - first, 0), size - 1 do
-        if not left or is_left(left, place) then
+        if not left or bit.band(left, BITS[place]) ~= 0 then
           note(first + place, pack:sub(starts[place + 1], ends[place + 1]), left)
         end
       end

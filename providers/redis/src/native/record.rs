@@ -6,7 +6,6 @@ use cloudbridge_core::headers::UNREADABLE;
 use cloudbridge_core::queue::Stored;
 use cloudbridge_core::{Bytes, Message, clock, store};
 
-use super::pack::PACK_BYTES;
 use crate::counts::Counts;
 
 /// The group's length where there is none.
@@ -29,26 +28,11 @@ pub(super) fn encode(message: &Message, sent_at: u64, out: &mut Vec<u8>) {
 }
 
 /// A record that cannot be read is still a message, so that it can be set aside like any other.
-/// `record` is a part of `source`, or all of it.
-pub(super) fn decode(
-    id: String,
-    source: &Bytes,
-    record: &[u8],
-    counts: Counts,
-    is_leased: bool,
-) -> Stored {
-    // A message that is held for long must not keep its whole pack in memory.
-    let own = |body| {
-        if source.len() > PACK_BYTES {
-            source.slice_ref(body)
-        } else {
-            Bytes::copy_from_slice(body)
-        }
-    };
+pub(super) fn decode(id: String, record: &Bytes, counts: Counts, is_leased: bool) -> Stored {
     let parts = split(record);
     let message = match parts {
         Some((_, group, headers, body)) => {
-            let mut message = Message::new(own(body));
+            let mut message = Message::new(record.slice_ref(body));
             if !headers.is_empty() {
                 *message.headers_mut() = store::read_headers(headers);
             }
@@ -57,7 +41,7 @@ pub(super) fn decode(
         // Its parts cannot be told apart, so the whole of it is the body.
         None => {
             let preamble = BASE64_STANDARD.encode(record.get(..PREAMBLE).unwrap_or(record));
-            Message::new(own(record)).with_header(UNREADABLE, preamble)
+            Message::new(record.clone()).with_header(UNREADABLE, preamble)
         }
     };
     let mut stored = Stored::new(id, message);

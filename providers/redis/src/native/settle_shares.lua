@@ -1,16 +1,12 @@
 -- The first half of a settlement: the entries whose messages are in shares.
 local ACK, MOVE, EXTEND = ('ame'):byte(1, 3)
 
--- Set among the bits of a pack that has been read for some of its messages. The next time it is
--- loosened whole, so that it is read twice at most.
-local OPENED = 2 ^ PACK_SIZE
-
 -- Returns the steps, which are the entries that have more to be done; the ids of the records that
 -- can go; and the groups whose runs have ended. settlement.rs describes the arguments.
 local function settle_shares(joined_tokens, entries)
   local tokens = {}
   for at = 1, #joined_tokens, 16 do push(tokens, joined_tokens:sub(at, at + 15)) end
-  local shares, steps, done, groups, openings, emptied = load_shares(tokens), {}, {}, {}, {}, {}
+  local shares, steps, done, groups, records, emptied = load_shares(tokens), {}, {}, {}, {}, {}
 
   local unpack_entry, band, at, number = struct.unpack, bit.band, 1, 0
   while at <= #entries do
@@ -20,7 +16,7 @@ local function settle_shares(joined_tokens, entries)
     local share, is_final = shares[which], action == ACK or action == MOVE
     local left, is_held = share and share.left[run] or 0, false
 
-    if ordered then
+    if left > 0 and ordered then
       is_held = is_final and place == left
       if is_held then
         share.left[run], surplus = left - 1, surplus - 1
@@ -34,19 +30,14 @@ local function settle_shares(joined_tokens, entries)
       elseif place <= left then
         loosen_run(share, run)
       end
-    elseif band(left, 2 ^ place) ~= 0 then
-      is_held, left = true, left - 2 ^ place
-      share.left[run] = left == OPENED and 0 or left
-      if size == 0 then
-        if is_final then tally(id, -1) end
-      elseif is_final then
+    elseif left > 0 and band(left, BITS[place]) ~= 0 then
+      is_held, share.left[run] = true, left - BITS[place]
+      if size > 0 then
         surplus = surplus - 1
-      else
-        local name = pack_name(id - place, size)
-        openings[name] = openings[name] or { share = share, run = run, bits = 0 }
-        openings[name].bits = openings[name].bits + 2 ^ place
+        if left == BITS[place] then push(emptied, pack_name(id - place, size)) end
+      elseif is_final then
+        tally(id, -1)
       end
-      if size > 0 and share.left[run] == 0 then push(emptied, pack_name(id - place, size)) end
     end
 
     if is_held then share.count = share.count - 1 end
@@ -54,8 +45,13 @@ local function settle_shares(joined_tokens, entries)
       if size == 0 then done[#done + 1] = format('%d', id) end
     else
       local text, group = format('%d', id), entries:sub(group_at, at - 1)
-      local delay, counts
-      if not is_final then delay, counts, at = unpack_entry('>dBc0', entries, at) end
+      local delay, counts, record
+      if not is_final then delay, counts, record, at = unpack_entry('>dBc0I4c0', entries, at) end
+      -- The client has the record, so the message leaves its pack without that being read.
+      if is_held and size > 0 then
+        push(records, text, record)
+        tally(id, 1)
+      end
       steps[#steps + 1] = {
         number = number, action = action, id = text, lease = text .. tokens[which] .. group,
         delay = delay, counts = counts, was_shared = is_held,
@@ -63,15 +59,7 @@ local function settle_shares(joined_tokens, entries)
     end
   end
 
-  for name, opening in pairs(openings) do
-    loosen_from_pack(name, opening.bits)
-    local share, run = opening.share, opening.run
-    if share.left[run] >= OPENED then
-      loosen_run(share, run)
-    elseif share.left[run] > 0 then
-      share.left[run] = share.left[run] + OPENED
-    end
-  end
+  apply('HSET', RECORDS, records)
   drop_packs(emptied)
   save_shares(shares)
   return steps, done, groups

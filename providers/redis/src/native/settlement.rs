@@ -3,9 +3,11 @@
 //! The script gets the tokens of the leases joined, and all entries in one string. An entry has,
 //! big-endian: its letter; its token's number, its run's number and its place (2 bytes each); its
 //! size; its id as a double; and its group's key after the length of that (4 bytes). A release or
-//! an extension goes on with its time as a double, and any new counts after their length (1 byte).
+//! an extension goes on with its time as a double, any new counts after their length (1 byte), and
+//! the record of a message that came in a pack, after its length (4 bytes).
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use cloudbridge_core::queue::{Action, QueueSpec, Settlement};
@@ -14,7 +16,7 @@ use cloudbridge_core::{Error, ErrorKind, Message, Result, clock};
 use tokio::time::Instant;
 
 use super::address::Address;
-use super::lease::{Lease, Slot};
+use super::lease::Lease;
 use super::pack::Parcel;
 use super::scripts::SETTLE;
 use crate::counts::attempts_text;
@@ -28,7 +30,6 @@ struct Step<'a> {
     index: usize,
     entry: &'a Settlement,
     lease: &'a Lease,
-    slot: Slot,
     letter: u8,
     time: Option<Duration>,
     moved: Option<(&'a QueueSpec, &'a Message)>,
@@ -37,7 +38,6 @@ struct Step<'a> {
 impl<'a> Step<'a> {
     fn new(index: usize, entry: &'a Settlement) -> Result<Self> {
         let lease = store::lease_in::<Lease>(&entry.receipt)?;
-        let slot = *lease.slots.get(entry.receipt.place()).ok_or_else(store::lease_lost)?;
         let (letter, time, moved) = match &entry.action {
             Action::Ack => (b'a', None, None),
             Action::Extend { by } => (b'e', Some(*by), None),
@@ -49,14 +49,14 @@ impl<'a> Step<'a> {
             }
             _ => return Err(store::unclaimed_action()),
         };
-        Ok(Self { index, entry, lease, slot, letter, time, moved })
+        Ok(Self { index, entry, lease, letter, time, moved })
     }
 
     fn write(&self, token_number: u16, out: &mut Vec<u8>) {
-        let Slot { id, run, place, size, earlier_deliveries } = self.slot;
-        let group = self.lease.groups.get(usize::from(run)).map_or("", String::as_str);
+        let Lease { id, place, size, earlier_deliveries, .. } = *self.lease;
+        let group = &self.lease.run.group_key;
         out.push(self.letter);
-        for number in [token_number, run + 1, place] {
+        for number in [token_number, self.lease.run.number, place] {
             out.extend(number.to_be_bytes());
         }
         out.push(size);
@@ -70,6 +70,8 @@ impl<'a> Step<'a> {
         out.extend((millis(time) as f64).to_be_bytes());
         out.push(counts.len() as u8);
         out.extend_from_slice(counts.as_bytes());
+        out.extend((self.lease.record.len() as u32).to_be_bytes());
+        out.extend_from_slice(&self.lease.record);
     }
 }
 
@@ -143,8 +145,10 @@ async fn run(address: &Address, steps: &[&Step<'_>]) -> Result<Vec<usize>> {
     let mut call = SETTLE.on(address.keys().iter().chain(target.iter().flat_map(Address::keys)));
 
     let (mut tokens, mut numbers, mut entries) = (String::new(), HashMap::new(), Vec::new());
-    for together in steps.chunk_by(|one, next| std::ptr::eq(one.lease, next.lease)) {
-        let (token, next) = (together[0].lease.token.as_str(), numbers.len() as u16 + 1);
+    for together in
+        steps.chunk_by(|one, next| Arc::ptr_eq(&one.lease.run.token, &next.lease.run.token))
+    {
+        let (token, next) = (&*together[0].lease.run.token, numbers.len() as u16 + 1);
         let number = *numbers.entry(token).or_insert_with(|| {
             tokens.push_str(token);
             next

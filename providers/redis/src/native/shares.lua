@@ -40,8 +40,7 @@ local function all_runs()
   return runs
 end
 
--- `place` counts from 0.
-local function is_left(bits, place)
-  return bit.band(bits, bit.lshift(1, place)) ~= 0
-end
+-- The bit of each place in a pack, from 0.
+local BITS = { [0] = 1 }
+for place = 1, ordered and 0 or PACK_SIZE do BITS[place] = 2 * BITS[place - 1] end
 

@@ -41,7 +41,7 @@ impl NativeSubscription {
             let next_in = next_in.try_into().ok().map(Duration::from_millis);
             return Ok(Claim::Nothing { next_in, signal });
         }
-        let received = lease::deliveries((names, records, counts), token, deadline);
+        let received = lease::deliveries((names, records, counts), &token, deadline);
         received.map(Claim::Leased).ok_or_else(|| self.address.bad_reply())
     }
 }
@@ -66,7 +66,7 @@ impl Subscription for NativeSubscription {
         }
         loop {
             if let Some(leased) = self.address.change(&call, None).await? {
-                let received = lease::deliveries(leased, token, deadline);
+                let received = lease::deliveries(leased, &token, deadline);
                 return received.ok_or_else(|| self.address.bad_reply());
             }
         }

@@ -41,7 +41,7 @@ local function take_from_due()
   local left, missing, count = {}, {}, 0
   for index, name in ipairs(names) do
     local size = size_of(name) or 1
-    left[index], count = 2 ^ size - 1, count + size
+    left[index], count = BITS[size] - 1, count + size
     if not records[index] then push(missing, name) end
   end
   if #missing > 0 then return report_missing(missing) end
@@ -57,7 +57,7 @@ local function take_from_due()
       return take_from_due()
     elseif wanted < size then
       names[final], records[final] = cut(name, pack, wanted, ends[wanted])
-      left[final], count = 2 ^ wanted - 1, count - size + wanted
+      left[final], count = BITS[wanted] - 1, count - size + wanted
     end
   end
 

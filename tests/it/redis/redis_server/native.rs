@@ -135,6 +135,8 @@ async fn a_repeat_has_the_first_id_until_the_queue_is_deleted() {
 async fn a_queue_that_is_created_anew_as_ordered_refuses_an_old_sender() {
     let (cloud, name) = (with_layout("native").await, unique());
     let old = Raw::create(&cloud, &name, None).await;
+    send(&cloud, &name, ["held"]).await;
+    let held = old.take_one().await;
     old.queue.delete().await.unwrap();
     let spec = cloudbridge::driver::queue::QueueSpec::new(name).ordered(true);
     cloud.drivers().queues().await.unwrap().create(&spec).await.unwrap();
@@ -142,6 +144,7 @@ async fn a_queue_that_is_created_anew_as_ordered_refuses_an_old_sender() {
     let results = old.queue.send(batch.into()).await.unwrap();
     assert_says(results[0].as_ref().unwrap_err(), &["needs a group"]);
     assert_eq!(bodies(&old.take(2).await), ["b"]);
+    assert_eq!(old.settle(&held, Action::Ack).await, Err(ErrorKind::LeaseLost));
 }
 
 /// Without its signal, a receive would look again only after a second. The server has the signal's

@@ -61,7 +61,7 @@ async fn acknowledging_within_runs_of_groups_touches_no_group() {
 }
 
 #[tokio::test]
-async fn a_pack_is_read_twice_at_most_and_a_straggler_does_not_keep_it() {
+async fn a_message_leaves_its_pack_unread_and_a_straggler_does_not_keep_it() {
     let server = Scratch::start("").await;
     let cloud = server.builder().build().await.unwrap();
     let raw = Raw::create(&cloud, "q", None).await;
@@ -79,8 +79,7 @@ async fn a_pack_is_read_twice_at_most_and_a_straggler_does_not_keep_it() {
     for one in &received {
         raw.settle(one, RETRY).await.unwrap();
     }
-    // The third is for the names of the share's runs.
-    assert_eq!(commands(&server.peer, "hget:").await, 3);
+    assert_eq!(commands(&server.peer, "hget:").await, 0);
     assert_eq!(bodies(&raw.take(30).await), numbers(30));
 }
 
