@@ -14,6 +14,15 @@ pub(crate) type Identity = u64;
 
 /// `None` if there is no such file.
 pub(crate) fn identity(path: &Path) -> io::Result<Option<Identity>> {
+    // Once a file's times have been asked for, Linux gives its next write a new one, and the sync
+    // of that write must store it too. Asking only for the number spares each commit that.
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
+        if let Ok(found) = statx(CWD, path, AtFlags::empty(), StatxFlags::INO) {
+            return Ok(Some(found.stx_ino));
+        }
+    }
     match fs::metadata(path) {
         #[cfg(unix)]
         Ok(metadata) => Ok(Some(std::os::unix::fs::MetadataExt::ino(&metadata))),
