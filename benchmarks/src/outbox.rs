@@ -18,7 +18,7 @@ use crate::sample::{Sample, measure};
 const POSTGRES: &str = "postgres://postgres@127.0.0.1:24610/postgres";
 const BACKLOG: u64 = 50_000;
 /// The relay's own defaults.
-const BATCH: u64 = 100;
+const BATCHES: [u64; 2] = [100, 1000];
 const BATCHES_AT_ONCE: u64 = 8;
 
 #[derive(BabelMessage, serde::Serialize)]
@@ -45,31 +45,28 @@ pub struct Step {
 enum Action {
     Fill,
     Direct,
+    DirectLarge,
     Relay,
-    TunedRelay,
 }
 
 pub fn compare(runner: &Runner) -> Result<()> {
     let mut targets = Vec::new();
     for (broker, name) in [("aws", "SQS"), ("sqlite", "a SQLite queue")] {
-        let direct = |count| run(&["direct"], broker, "sqlite", count);
-        let relays = |action| {
-            ["postgres", "sqlite"]
-                .map(|store| move |count| run(&["fill", action], broker, store, count))
-        };
-        let [from_postgres, from_sqlite] = relays("relay");
-        let [tuned_postgres, tuned_sqlite] = relays("tuned-relay");
+        let [small, large] = ["direct", "direct-large"]
+            .map(|action| move |count| run(&[action], broker, "sqlite", count));
+        let [from_postgres, from_sqlite] = ["postgres", "sqlite"]
+            .map(|store| move |count| run(&["fill", "relay"], broker, store, count));
         println!("\nTo {name}\n");
         let subject = |name, run| Subject { name, count: BACKLOG, run };
-        let [direct, postgres, sqlite, ..] = runner.medians([
-            subject("Published directly", &direct),
+        let [small, large, postgres, sqlite] = runner.medians([
+            subject("Published directly, 100 at a time", &small),
+            subject("Published directly, 1,000 at a time", &large),
             subject("Relayed from PostgreSQL", &from_postgres),
             subject("Relayed from SQLite", &from_sqlite),
-            subject("From PostgreSQL, `batchSize: 1000`", &tuned_postgres),
-            subject("From SQLite, `batchSize: 1000`", &tuned_sqlite),
         ])?;
+        let direct = small.rate.max(large.rate);
         for (store, relayed) in [("PostgreSQL", postgres), ("SQLite", sqlite)] {
-            targets.push((format!("From {store} to {name}"), relayed.rate / direct.rate));
+            targets.push((format!("From {store} to {name}"), relayed.rate / direct));
         }
     }
     let targets = targets.iter().map(|(name, ratio)| (name.as_str(), *ratio, Bound::AtLeast(0.6)));
@@ -94,9 +91,9 @@ impl Step {
         queue.create().await?;
         match action {
             Action::Fill => return fill(&cloud, count).await,
-            Action::Direct => measure(count, publish(&queue, count)).await?,
-            Action::Relay => measure(count, relay(&cloud, count, BATCH)).await?,
-            Action::TunedRelay => measure(count, relay(&cloud, count, 1000)).await?,
+            Action::Direct => measure(count, publish(&queue, count, BATCHES[0])).await?,
+            Action::DirectLarge => measure(count, publish(&queue, count, BATCHES[1])).await?,
+            Action::Relay => measure(count, relay(&cloud, count)).await?,
         }
         ensure!(queue.stats().await?.total() == count, "not every message arrived exactly once");
         Ok(queue.delete().await?)
@@ -135,12 +132,12 @@ async fn fill(cloud: &Cloud, count: u64) -> Result<()> {
     Ok(tx.commit()?)
 }
 
-async fn publish(queue: &QueueClient, count: u64) -> Result<()> {
+async fn publish(queue: &QueueClient, count: u64, size: u64) -> Result<()> {
     let sender = |lane| {
         let queue = queue.clone();
         async move {
-            for first in (lane * BATCH..count).step_by((BATCH * BATCHES_AT_ONCE) as usize) {
-                let batch = Vec::from_iter((first..count.min(first + BATCH)).map(ordered));
+            for first in (lane * size..count).step_by((size * BATCHES_AT_ONCE) as usize) {
+                let batch = Vec::from_iter((first..count.min(first + size)).map(ordered));
                 queue.publish_batch(&batch).await.into_iter().try_for_each(|it| it.map(drop))?;
             }
             Ok(())
@@ -150,8 +147,8 @@ async fn publish(queue: &QueueClient, count: u64) -> Result<()> {
     senders.join_all().await.into_iter().collect()
 }
 
-async fn relay(cloud: &Cloud, count: u64, batch: u64) -> Result<()> {
-    let running = cloud.outbox().relay().batch_size(batch.try_into()?).start().await?;
+async fn relay(cloud: &Cloud, count: u64) -> Result<()> {
+    let running = cloud.outbox().relay().start().await?;
     while running.totals().published < count {
         ensure!(running.totals().failed == 0 && running.problem().is_none(), "the relay failed");
         tokio::time::sleep(Duration::from_millis(2)).await;

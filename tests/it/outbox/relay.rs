@@ -1,7 +1,7 @@
 //! The relay, on the memory store and paused time.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 
 use cloudbridge::memory::MemoryOutbox;
 use cloudbridge::outbox::{Claim, Failed, OutboxStore, Record, Row, RowId, Transport};
@@ -177,4 +177,67 @@ async fn a_broker_that_hangs_holds_up_no_other_queue() {
         assert_eq!(broker.taken.len(), count);
     }
     assert!(running.totals().failed > 0);
+}
+
+/// Notes the size of each batch, and takes as long to mark one as it is told to.
+#[derive(Clone, Default)]
+struct Timed {
+    rows: MemoryOutbox,
+    sizes: Arc<Mutex<Vec<usize>>>,
+    millis: Arc<AtomicU64>,
+}
+
+impl Timed {
+    /// The largest batch in which `count` more rows have gone, and the last but one.
+    async fn relay(&self, outbox: &Outbox, count: usize) -> (usize, usize) {
+        for body in numbers(count) {
+            outbox.write(&self.rows, "q", Message::from(body)).await.unwrap();
+        }
+        sleep(secs(600)).await;
+        let sizes = std::mem::take(&mut *self.sizes.lock().unwrap());
+        assert_eq!(sizes.iter().sum::<usize>(), count);
+        (*sizes.iter().max().unwrap(), sizes[sizes.len() - 2])
+    }
+}
+
+#[async_trait]
+impl OutboxStore for Timed {
+    async fn claim(&self, claim: Claim) -> Result<Vec<Row>> {
+        self.rows.claim(claim).await
+    }
+
+    async fn mark_published(&self, ids: &[RowId]) -> Result<()> {
+        self.sizes.lock().unwrap().push(ids.len());
+        sleep(millis(self.millis.load(Ordering::Relaxed))).await;
+        self.rows.mark_published(ids).await
+    }
+
+    async fn mark_failed(&self, failures: &[Failed]) -> Result<()> {
+        self.rows.mark_failed(failures).await
+    }
+
+    async fn release(&self, ids: &[RowId]) -> Result<u64> {
+        self.rows.release(ids).await
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn batches_grow_under_a_backlog_while_they_are_quick() {
+    let store = Timed::default();
+    let outbox = memory().await.outbox().store(store.clone());
+    let _running = outbox.relay().start().await.unwrap();
+    assert_eq!(store.relay(&outbox, 12_000).await, (1000, 1000));
+    store.millis.store(900, Ordering::Relaxed);
+    assert_eq!(store.relay(&outbox, 12_000).await, (1000, 100));
+}
+
+#[tokio::test(start_paused = true)]
+async fn batches_keep_their_size_if_it_is_set_or_a_transport_is() {
+    let store = Timed::default();
+    let outbox = memory().await.outbox().store(store.clone());
+    for relay in [outbox.relay().batch_size(100), outbox.relay().transport(Choosy::refusing(&[]))] {
+        let running = relay.start().await.unwrap();
+        assert_eq!(store.relay(&outbox, 3000).await, (100, 100));
+        running.shutdown().await.unwrap();
+    }
 }

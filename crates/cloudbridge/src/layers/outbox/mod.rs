@@ -3,6 +3,7 @@
 //! [`Outbox::write`] joins the application's transaction, a [`Relay`] publishes what has been
 //! committed, and the consumer's [`Inbox`] keeps a repeated message from taking effect twice.
 
+mod batch_size;
 mod brokers;
 mod inbox;
 mod publish;

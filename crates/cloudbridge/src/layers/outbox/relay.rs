@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
+use super::batch_size::{self, BatchSize};
 use super::brokers::Brokers;
 use super::transport::ToQueues;
 use super::{Claim, Flushed, Outbox, Row, RowId, Transport};
@@ -19,7 +20,7 @@ const MAX_PASSES: u32 = 10_000;
 #[derive(Clone, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct OutboxSettings {
-    batch_size: usize,
+    batch_size: Option<usize>,
     pub(super) lease: DurationSetting,
     pub(super) poll_interval: DurationSetting,
     pub(super) backoff: DurationSetting,
@@ -30,7 +31,7 @@ impl Default for OutboxSettings {
     fn default() -> Self {
         let millis = |millis| Duration::from_millis(millis).into();
         Self {
-            batch_size: 100,
+            batch_size: None,
             lease: millis(30_000),
             poll_interval: millis(1000),
             backoff: millis(50),
@@ -42,12 +43,16 @@ impl Default for OutboxSettings {
 impl OutboxSettings {
     pub(crate) fn check(&self) -> Result<(), OutOfRange> {
         OutOfRange::first([
-            ("batchSize", (1..=10_000).contains(&self.batch_size), "1 to 10000"),
+            ("batchSize", (1..=10_000).contains(&self.batch_size()), "1 to 10000"),
             ("lease", self.lease.0 >= Duration::from_secs(1), "at least 1s"),
             ("pollInterval", !self.poll_interval.0.is_zero(), "more than 0"),
             ("backoff", !self.backoff.0.is_zero(), "more than 0"),
             ("maxBackoff", self.max_backoff.0 >= self.backoff.0, "at least `backoff`"),
         ])
+    }
+
+    fn batch_size(&self) -> usize {
+        self.batch_size.unwrap_or(batch_size::USUAL)
     }
 
     pub(super) fn backoff_after(&self, earlier_attempts: u32) -> Duration {
@@ -89,18 +94,20 @@ impl Relay {
     /// Publishes through this, in place of the configured queues.
     pub fn transport(mut self, transport: impl Transport) -> Self {
         self.transport = Arc::new(transport);
+        // What it calls may have a limit of its own.
+        self.settings.batch_size.get_or_insert(batch_size::USUAL);
         self
     }
 
     /// The most rows in one batch, in place of `cloud.outbox.batchSize`.
     pub fn batch_size(mut self, rows: usize) -> Self {
-        self.settings.batch_size = rows;
+        self.settings.batch_size = Some(rows);
         self
     }
 
     /// Publishes one batch. A row that fails is counted and waits; an error is the store's.
     pub async fn flush(&self) -> Result<Flushed> {
-        self.publish(self.claim(Vec::new()).await?).await
+        self.publish(self.claim(self.settings.batch_size(), Vec::new()).await?).await
     }
 
     /// Flushes until all that is left has failed, waits or is with another relay. It makes at most
@@ -109,7 +116,7 @@ impl Relay {
         *self.sweep.lock().await = None;
         let (mut total, mut highest) = (Flushed::default(), 0);
         for _ in 0..if max_passes == 0 { MAX_PASSES } else { max_passes } {
-            let rows = self.claim(Vec::new()).await?;
+            let rows = self.claim(self.settings.batch_size(), Vec::new()).await?;
             let last = rows.last().map_or(0, |row| row.id);
             let flushed = self.publish(rows).await?;
             total += flushed;
@@ -121,17 +128,22 @@ impl Relay {
         Ok(total)
     }
 
+    pub(super) fn batch_sizes(&self) -> BatchSize {
+        let most = self.settings.batch_size.unwrap_or(batch_size::LARGEST);
+        BatchSize::between(self.settings.batch_size(), most)
+    }
+
     /// For a relay that keeps running, and so can afford to leave a queue for later.
-    pub(super) async fn claim_healthy(&self) -> Result<Vec<Row>> {
+    pub(super) async fn claim_healthy(&self, rows: usize) -> Result<Vec<Row>> {
         let (except, resume) = lock(&self.brokers).advice();
         if let Some(reached) = resume {
             *self.sweep.lock().await = Some(Sweep { began: Instant::now(), reached });
         }
-        self.claim(except).await
+        self.claim(rows, except).await
     }
 
     /// The next batch of the sweep. Empty only if the whole table has nothing to offer.
-    async fn claim(&self, except: Vec<String>) -> Result<Vec<Row>> {
+    async fn claim(&self, rows: usize, except: Vec<String>) -> Result<Vec<Row>> {
         self.settings.check().map_err(|OutOfRange { key, expected }| {
             Error::new(ErrorKind::Config, format!("the relay's {key}: expected {expected}"))
         })?;
@@ -139,7 +151,7 @@ impl Relay {
         loop {
             let Sweep { began, reached } =
                 kept.take().unwrap_or(Sweep { began: Instant::now(), reached: 0 });
-            let mut claim = Claim::new(reached, self.settings.batch_size, self.settings.lease.0);
+            let mut claim = Claim::new(reached, rows, self.settings.lease.0);
             claim.except.clone_from(&except);
             let swept_for = began.elapsed();
             let claimed = async { self.outbox.opened_store().await?.claim(claim).await };

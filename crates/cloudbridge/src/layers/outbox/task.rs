@@ -9,6 +9,7 @@ use tokio::sync::{Notify, watch};
 use tokio::task::{Id, JoinError, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::batch_size::BatchSize;
 use super::brokers::SLOW;
 use super::{Flushed, Relay, Row};
 use crate::support::{self, Lifecycle, LifecycleOwner, shutdown_signal};
@@ -58,7 +59,7 @@ impl Relay {
     /// Publishes in the background, woken by commits. A missing table or a database that cannot be
     /// reached fails now; later errors back off, and show in the handle and the log.
     pub async fn start(self) -> Result<RelayHandle> {
-        let first = self.claim_healthy().await?;
+        let first = self.claim_healthy(self.batch_sizes().rows).await?;
         tracing::info!("relaying {}", self.outbox);
         let (lifecycle, owner) = Lifecycle::new();
         lifecycle.resume();
@@ -112,6 +113,7 @@ struct Task {
     report: watch::Sender<Progress>,
     batches: JoinSet<Result<Flushed>>,
     began: HashMap<Id, Instant>,
+    batch_size: BatchSize,
     /// When to claim again, even if nothing wakes the relay.
     poll_at: Instant,
     /// No commit leads to a claim before this.
@@ -123,6 +125,7 @@ impl Task {
     fn new(relay: Relay, lifecycle: Lifecycle, report: watch::Sender<Progress>) -> Self {
         let (now, (batches, began)) = (Instant::now(), Default::default());
         Self {
+            batch_size: relay.batch_sizes(),
             relay,
             lifecycle,
             report,
@@ -178,7 +181,7 @@ impl Task {
 
     async fn claim(&mut self) {
         let began = Instant::now();
-        match self.relay.claim_healthy().await {
+        match self.relay.claim_healthy(self.batch_size.rows).await {
             Ok(rows) => {
                 self.store_failures = 0;
                 self.report.send_if_modified(|progress| progress.problem.take().is_some());
@@ -209,10 +212,11 @@ impl Task {
     }
 
     fn record(&mut self, ended: Result<(Id, Result<Flushed>), JoinError>) {
-        self.began.remove(&ended.as_ref().map_or_else(JoinError::id, |(id, _)| *id));
+        let began = self.began.remove(&ended.as_ref().map_or_else(JoinError::id, |(id, _)| *id));
         let broke = |e| Error::new(ErrorKind::Other, "a batch of the outbox broke").with_source(e);
         match ended.map_err(broke).and_then(|(_, flushed)| flushed) {
             Ok(flushed) => {
+                self.batch_size.learn(flushed, began.map(|at| at.elapsed()).unwrap_or_default());
                 self.report.send_modify(|progress| progress.totals += flushed);
                 if self.store_failures == 0 {
                     (self.poll_at, self.rest_until) = (Instant::now(), Instant::now());
