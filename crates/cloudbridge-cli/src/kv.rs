@@ -99,11 +99,9 @@ impl Command {
                 terminal.done(format_args!("deleted {key:?}"), json!({ "deleted": key }))
             }
             Self::List { prefix } => {
-                let mut entries = kv.list(&prefix);
-                while let Some(entry) = entries.try_next().await? {
-                    terminal.data(printable(&entry.key), record(&entry))?;
-                }
-                Ok(())
+                let line =
+                    |entry: Entry| terminal.data_line(printable(&entry.key), || record(&entry));
+                terminal.list(kv.list(&prefix).map_ok(line)).await
             }
             Self::Copy(copy) => copy.run(cloud, terminal).await,
         }

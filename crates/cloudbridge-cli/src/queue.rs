@@ -110,10 +110,10 @@ impl Command {
                     let mut record = messages::record(&stored.id, &stored.message, stored.sent_at);
                     record["deliveries"] = stored.deliveries.into();
                     let body = messages::preview(&stored.message);
-                    terminal.data(format_args!("{}\t{body}", printable(&stored.id)), record)
+                    terminal.data_line(format_args!("{}\t{body}", printable(&stored.id)), || record)
                 };
                 let look = Look { queue: &cloud.queue(queue), filter: None, max, is_strict: false };
-                look.for_each(show).await.map(drop)
+                look.for_each(show, move |lines| terminal.write(lines)).await.map(drop)
             }
             Self::Purge { queue } => messages::purge(&cloud.queue(queue), terminal).await,
             Self::Move { from, to, pace } => {

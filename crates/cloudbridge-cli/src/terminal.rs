@@ -3,13 +3,18 @@
 use std::borrow::Cow;
 use std::fmt::{self, Display};
 use std::io::{self, IsTerminal, Write};
+use std::pin::pin;
 
 use anyhow::{Context, Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use futures_util::{FutureExt, Stream, StreamExt};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::Value;
 
 use crate::misuse;
+
+/// Lines are gathered into writes of about this size.
+pub(crate) const WRITE_BYTES: usize = 64 << 10;
 
 /// The reader of standard output has gone, as `head` does. That is no failure.
 #[derive(Debug)]
@@ -50,12 +55,35 @@ impl Terminal {
 
     /// Text or JSON, which is [`escaped`] wherever it goes.
     pub(crate) fn line(self, line: impl Display) -> Result<()> {
-        self.write(escaped(&format!("{line}\n")).as_bytes())
+        self.write(as_line(line).as_bytes())
     }
 
     /// Data, in the form that was asked for.
     pub(crate) fn data(self, text: impl Display, json: Value) -> Result<()> {
-        if self.json { self.line(json) } else { self.line(text) }
+        self.write(self.data_line(text, || json).as_bytes())
+    }
+
+    pub(crate) fn data_line(self, text: impl Display, json: impl FnOnce() -> Value) -> String {
+        if self.json { as_line(json()) } else { as_line(text) }
+    }
+
+    /// The lines that are ready together share a write. Those before an error are written too.
+    pub(crate) async fn list(
+        self,
+        lines: impl Stream<Item = cloudbridge::Result<String>>,
+    ) -> Result<()> {
+        let (mut lines, mut text) = (pin!(lines), String::new());
+        let ended = loop {
+            let ready = lines.next().now_or_never();
+            if ready.is_none() || text.len() >= WRITE_BYTES {
+                self.write(std::mem::take(&mut text).as_bytes())?;
+            }
+            match if let Some(next) = ready { next } else { lines.next().await } {
+                Some(Ok(line)) => text += &line,
+                last => break last.transpose(),
+            }
+        };
+        self.write(text.as_bytes()).and(ended.map(drop).map_err(Into::into))
     }
 
     /// What a command did. That is data only for a program.
@@ -86,6 +114,10 @@ impl Terminal {
             _ => bail!("nothing was changed"),
         }
     }
+}
+
+pub(crate) fn as_line(text: impl Display) -> String {
+    escaped(&format!("{text}\n")).into_owned()
 }
 
 /// A count on standard error, which shows only on a terminal.

@@ -16,7 +16,7 @@ use tokio::task::spawn_blocking;
 use super::{Filter, Letter, Letters};
 use crate::messages::{Extent, Pace, Taking};
 use crate::misuse;
-use crate::terminal::{Closed, Terminal, counted, escaped, progress};
+use crate::terminal::{Closed, Terminal, as_line, counted, progress};
 
 pub(super) const VERSION: u32 = 1;
 
@@ -63,8 +63,8 @@ impl Export {
                 "--remove needs a file, since a pipe cannot say what is on the disk",
             ));
         }
-        let write = move |stored: &Stored| terminal.write(line(stored).as_bytes());
-        match letters.look(self.filter, self.max, !self.partial, write).await {
+        let write = move |lines: &[u8]| terminal.write(lines);
+        match letters.look(self.filter, self.max, !self.partial, line, write).await {
             // The next command may take success to mean that there is a copy of them all.
             Err(error) if error.is::<Closed>() && !self.partial => {
                 bail!("standard output was closed before the export was whole")
@@ -77,11 +77,12 @@ impl Export {
     async fn copy_to(self, path: &Path, letters: &Letters) -> Result<u64> {
         let (draft, bar) = (draft_beside(path).await?, progress("writing", None)?);
         let mut file = draft.as_file().try_clone()?;
-        let write = move |stored: &Stored| {
+        let line = move |stored: &Stored| {
             bar.inc(1);
-            Ok(file.write_all(line(stored).as_bytes())?)
+            line(stored)
         };
-        let count = letters.look(self.filter, self.max, !self.partial, write).await?;
+        let write = move |lines: &[u8]| Ok(file.write_all(lines)?);
+        let count = letters.look(self.filter, self.max, !self.partial, line, write).await?;
         publish(draft, path).await?;
         Ok(count)
     }
@@ -111,7 +112,7 @@ impl Export {
 fn line(stored: &Stored) -> String {
     let mut record = Letter::of(stored).record();
     record["version"] = VERSION.into();
-    escaped(&format!("{record}\n")).to_string()
+    as_line(record)
 }
 
 fn archive(letters: &QueueClient, file: Arc<File>) -> cloudbridge::queue::Transfer {
@@ -124,7 +125,7 @@ fn archive(letters: &QueueClient, file: Arc<File>) -> cloudbridge::queue::Transf
 /// Adds whole lines and syncs them, or adds nothing: half a line would stop an import.
 fn append(mut file: &File, batch: &[Stored]) -> io::Result<()> {
     let length = file.metadata()?.len();
-    let written = batch.iter().try_for_each(|stored| file.write_all(line(stored).as_bytes()));
+    let written = file.write_all(String::from_iter(batch.iter().map(line)).as_bytes());
     written.and_then(|()| file.sync_data()).or_else(|error| file.set_len(length).and(Err(error)))
 }
 

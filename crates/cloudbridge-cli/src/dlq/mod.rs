@@ -90,9 +90,12 @@ impl Command {
             Self::List { max, filter, .. } => {
                 let show = move |stored: &Stored| {
                     let letter = Letter::of(stored);
-                    terminal.data(&letter, letter.record())
+                    terminal.data_line(&letter, || letter.record())
                 };
-                letters.look(filter, max, false, show).await.map(drop)
+                letters
+                    .look(filter, max, false, show, move |lines| terminal.write(lines))
+                    .await
+                    .map(drop)
             }
             Self::Export(export) => export.run(&letters, terminal).await,
             Self::Import { file, .. } => import::run(&file, &letters, terminal).await,
@@ -154,14 +157,15 @@ impl Letters {
         filter: Filter,
         max: Option<usize>,
         is_strict: bool,
-        write: impl FnMut(&Stored) -> Result<()> + Send + 'static,
+        line: impl Fn(&Stored) -> String + Send + 'static,
+        write: impl FnMut(&[u8]) -> Result<()> + Send + 'static,
     ) -> Result<u64> {
         if !self.exist {
             return Ok(0);
         }
         let filter = (!filter.is_empty()).then(|| Box::new(filter.matcher(SystemTime::now())) as _);
         let max = max.unwrap_or(usize::MAX);
-        Look { queue: &self.queue, filter, max, is_strict }.for_each(write).await
+        Look { queue: &self.queue, filter, max, is_strict }.for_each(line, write).await
     }
 
     /// What a command may remove: never the dead letters of another queue.

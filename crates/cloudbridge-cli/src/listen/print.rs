@@ -10,10 +10,8 @@ use cloudbridge::prelude::*;
 
 use super::{Stop, pipe};
 use crate::messages;
-use crate::terminal::{Terminal, escaped};
+use crate::terminal::{Terminal, WRITE_BYTES, escaped};
 
-/// Where no reader can lose them, lines are gathered into writes of about this size.
-const WRITE_BYTES: usize = 64 << 10;
 /// A poll asks for no more than the reader takes in this time.
 const LOOK_AHEAD: Duration = Duration::from_millis(250);
 /// A batch that its reader has not finished after this long goes back, for other listeners.

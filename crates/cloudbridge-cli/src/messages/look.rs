@@ -27,11 +27,12 @@ pub(crate) struct Look<'a> {
 }
 
 impl Look<'_> {
-    /// Returns how many it has written. `write` has a thread of its own, so that a signal is heard
-    /// while a full pipe blocks it.
+    /// Returns how many it has written. `write` gets the lines that are ready together, and has a
+    /// thread of its own, so that a signal is heard while a full pipe blocks it.
     pub(crate) async fn for_each(
         self,
-        mut write: impl FnMut(&Stored) -> Result<()> + Send + 'static,
+        line: impl Fn(&Stored) -> String + Send + 'static,
+        mut write: impl FnMut(&[u8]) -> Result<()> + Send + 'static,
     ) -> Result<u64> {
         let Self { queue, filter, max, is_strict } = self;
         let mut interrupted = pin!(signal::interrupted()?);
@@ -40,8 +41,11 @@ impl Look<'_> {
 
         let (sender, mut receiver) = mpsc::channel(AHEAD);
         let writer = spawn_blocking(move || {
-            while let Some((stored, _room)) = receiver.blocking_recv() {
-                write(&stored)?;
+            let mut ready = Vec::new();
+            while receiver.blocking_recv_many(&mut ready, AHEAD) > 0 {
+                let lines = ready.iter().map(|(stored, _room)| line(stored));
+                write(String::from_iter(lines).as_bytes())?;
+                ready.clear();
             }
             anyhow::Ok(())
         });

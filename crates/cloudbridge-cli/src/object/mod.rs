@@ -72,13 +72,13 @@ impl Objects {
             Command::Put(put) => put.run(&open(&put.url)?, terminal).await,
             Command::List { url, folders } => {
                 let prefix = open(url)?;
-                let mut entries =
+                let entries =
                     if *folders { prefix.children().boxed() } else { prefix.list().boxed() };
-                while let Some(entry) = entries.try_next().await? {
+                let lines = entries.map_ok(|entry| {
                     let url = printable(&entry.object.url().to_string());
-                    terminal.data(url, record(&entry.object, entry.info.as_ref()))?;
-                }
-                Ok(())
+                    terminal.data_line(url, || record(&entry.object, entry.info.as_ref()))
+                });
+                terminal.list(lines).await
             }
             Command::Stat { url } => stat(&open(url)?, terminal).await,
             Command::Delete { url, recursive: true } => delete_below(&open(url)?, terminal).await,
