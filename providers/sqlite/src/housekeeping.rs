@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::error::Outcome;
 use crate::tx::Tx;
-use crate::{column, queue};
+use crate::{column, queue, schema};
 
 const STEP: Duration = Duration::from_millis(10);
 
@@ -22,6 +22,9 @@ const DELETE_RECORDS: &str = "DELETE FROM cloudbridge_records WHERE rowid IN
 
 /// Whether there is anything to remove.
 pub(crate) fn is_needed(tx: &Tx<'_>) -> Outcome<bool> {
+    if tx.is_before(schema::WITH_CHUNKS)? {
+        return Ok(false);
+    }
     let mut garbage = tx.prepare(
         "SELECT 1 FROM cloudbridge_discarded
          UNION ALL SELECT 1 FROM cloudbridge_spent
@@ -32,16 +35,15 @@ pub(crate) fn is_needed(tx: &Tx<'_>) -> Outcome<bool> {
     Ok(garbage.exists([tx.now])?)
 }
 
-/// Removes some of everything.
-pub(crate) fn step(tx: &Tx<'_>) -> Outcome<()> {
-    queue::delete_spent(tx)?;
-    repeat(|| Ok(prune_expired(tx)? | queue::sweep_discarded(tx)?)).map(drop)
+/// Removes some of everything, and returns whether there may be more.
+pub(crate) fn step(tx: &Tx<'_>) -> Outcome<bool> {
+    Ok(sweep_step(tx)? | repeat(|| prune_expired(tx))?)
 }
 
 /// Removes spent bodies and some purged messages, and returns whether there may be more.
 pub(crate) fn sweep_step(tx: &Tx<'_>) -> Outcome<bool> {
     queue::delete_spent(tx)?;
-    repeat(|| Ok(queue::sweep_discarded(tx)?))
+    repeat(|| Ok(queue::sweep_discarded(tx, STEP)?))
 }
 
 /// Calls `remove_some` until it finds nothing or the step is over, and returns its last answer.

@@ -123,7 +123,7 @@ impl Stream for SqliteStream {
 
     async fn present(&self) -> Result<SystemTime> {
         // Under the write lock, so that no put which has read an earlier time is yet to commit.
-        let now = self.database.lease(|_: &Tx<'_>| Ok(SystemTime::now())).await?;
+        let now = self.database.fence(|_: &Tx<'_>| Ok(SystemTime::now())).await?;
         Ok(shards::present(now).await)
     }
 

@@ -6,6 +6,7 @@ use std::time::Instant;
 use cloudbridge_core::{CancellationToken, Result};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
+use super::session::Change;
 use super::{Call, Watch};
 use crate::error::{Failure, Outcome};
 use crate::tx::Tx;
@@ -21,6 +22,8 @@ pub(super) enum Access {
     /// A write that a power cut may undo.
     Lease,
     Claim(Arc<Watch>, CancellationToken),
+    /// A read under the write lock.
+    Fence,
 }
 
 pub(super) struct Job {
@@ -57,6 +60,15 @@ impl Job {
             Access::Write(queues) => queues,
             Access::Claim(queue, _) => std::slice::from_ref(queue),
             _ => &[],
+        }
+    }
+
+    pub(super) fn change(&self) -> Change {
+        match self.access {
+            Access::Read | Access::Scrub | Access::Fence => Change::None,
+            // A lease need not outlast a power cut, because its holder does not.
+            Access::Lease | Access::Claim(..) => Change::Unsynced,
+            Access::Write(_) | Access::Create => Change::Durable,
         }
     }
 

@@ -110,6 +110,11 @@ impl Database {
         self.submit(Access::Lease, call).await
     }
 
+    /// Like [`Database::read`], while no write is under way on any connection.
+    pub(crate) async fn fence<T: Send + 'static>(&self, call: impl Call<T>) -> Result<T> {
+        self.submit(Access::Fence, call).await
+    }
+
     /// Like [`Database::write`], for a call that may change what `queues` have to offer.
     pub(crate) async fn write_queues<T: Send + 'static>(
         &self,

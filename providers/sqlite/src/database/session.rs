@@ -24,6 +24,16 @@ const WAL_CHECK_AFTER_FAILURE: Duration = Duration::from_secs(1);
 /// How often cutting back the log tries for its locks: for about two turns.
 const WAL_LOCK_TRIES: i32 = 200;
 
+/// What a transaction under the write lock does to the file.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Change {
+    /// Nothing, so an older schema is not migrated.
+    None,
+    /// Its commit does not wait for the disk.
+    Unsynced,
+    Durable,
+}
+
 pub(super) struct Session {
     opener: Opener,
     turn_started_at: Instant,
@@ -63,26 +73,29 @@ impl Session {
         self.close_if_spoilt(outcome)
     }
 
-    /// Commits `work` or nothing. If the write lock is taken, fails at once as busy. Unless it
-    /// `must_last`, the commit does not wait for the disk.
+    /// Commits `work` or nothing. If the write lock is taken, fails at once as busy.
     pub(super) fn write<T>(
         &mut self,
-        must_last: bool,
+        change: Change,
         work: impl FnOnce(&Tx<'_>) -> Outcome<T>,
     ) -> Outcome<T> {
         self.rest_if_due();
-        let level = if must_last { self.opener.file.synchronous() } else { Synchronous::Normal };
-        let outcome = self.transact(level, work);
+        let outcome = self.transact(change, work);
         self.close_if_spoilt(outcome)
     }
 
     fn transact<T>(
         &mut self,
-        synchronous: Synchronous,
+        change: Change,
         work: impl FnOnce(&Tx<'_>) -> Outcome<T>,
     ) -> Outcome<T> {
         let busy_timeout = self.busy_timeout();
-        let open = self.opener.current(Intent::Write)?;
+        let (intent, synchronous) = match change {
+            Change::None => (Intent::Read, Synchronous::Normal),
+            Change::Unsynced => (Intent::Write, Synchronous::Normal),
+            Change::Durable => (Intent::Write, self.opener.file.synchronous()),
+        };
+        let open = self.opener.current(intent)?;
         let connection = &open.connection;
         if open.synchronous != synchronous {
             connection.pragma_update(None, "synchronous", synchronous.keyword())?;
@@ -93,6 +106,9 @@ impl Session {
         let restored = connection.busy_timeout(busy_timeout);
         locked?;
         let outcome = restored.map_err(Failure::from).and_then(|()| {
+            if change == Change::None {
+                return Ok((work(&Tx::with_context(connection, open.context))?, open.context));
+            }
             // On every write, since a newer release may have migrated the file meanwhile.
             schema::upgrade(connection)?;
             let mut tx = Tx::with_context(connection, open.context);

@@ -10,7 +10,7 @@ use super::Watch;
 use super::inbox::Inbox;
 use super::job::{Access, Job};
 use super::scrub::Scrubber;
-use super::session::{LOCK_RETRY, Session};
+use super::session::{Change, LOCK_RETRY, Session};
 use crate::error::{Failure, Outcome};
 use crate::tx::{Millis, Tx};
 use crate::{housekeeping, queue};
@@ -95,7 +95,7 @@ impl Worker {
     /// Answers `job` at once, unless it needs the write lock.
     fn accept(&mut self, mut job: Job) {
         let needs_lock = match &job.access {
-            Access::Write(_) | Access::Lease => Ok(true),
+            Access::Write(_) | Access::Lease | Access::Fence => Ok(true),
             Access::Create => self.session.create().map(|()| true),
             Access::Scrub => {
                 self.scrubber.request();
@@ -136,10 +136,8 @@ impl Worker {
     fn commit_writes(&mut self) {
         let limit = if self.isolated > 0 { 1 } else { usize::MAX };
         let mut taken = 0;
-        // A lease need not outlast a power cut, because its holder does not.
-        let only_leases =
-            self.writes.iter().all(|job| matches!(job.access, Access::Claim(..) | Access::Lease));
-        let outcome = self.session.write(!only_leases, |tx| {
+        let change = self.writes.iter().map(Job::change).fold(Change::None, Change::max);
+        let outcome = self.session.write(change, |tx| {
             let started = Instant::now();
             for job in self.writes.iter_mut().take(limit) {
                 taken += 1;
@@ -209,14 +207,15 @@ impl Worker {
         self.poll_at = Instant::now() + POLL;
     }
 
-    /// Takes one step, and stays due until nothing is left to remove.
+    /// Takes one step, and stays due if that has left something. What is new since then waits for
+    /// the next round, or every commit of a busy queue would be followed by a second one.
     fn keep_house(&mut self) {
         match self.session.read(housekeeping::is_needed).and_then(|is_needed| {
             // If a power cut undoes this, it is done again.
-            is_needed.then(|| self.session.write(false, housekeeping::step)).transpose()
+            Ok(is_needed && self.session.write(Change::Unsynced, housekeeping::step)?)
         }) {
-            Ok(Some(())) => return,
-            Ok(None) | Err(Failure::NoFile) => {}
+            Ok(true) => return,
+            Ok(false) | Err(Failure::NoFile) => {}
             Err(failure) if failure.is_busy() => {
                 self.housekeeping_at = Instant::now() + POLL;
                 return;

@@ -154,3 +154,29 @@ pub(crate) fn delete_spent(tx: &Tx<'_>) -> Result<()> {
     tx.execute("DELETE FROM cloudbridge_spent WHERE total > 0", [])?;
     delete(tx, ids)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spent_bodies_never_reach_their_limit_and_take_no_others_with_them() {
+        let mut connection = rusqlite::Connection::open_in_memory().unwrap();
+        crate::schema::create(&mut connection).unwrap();
+        let (tx, message) = (Tx::new(&connection), Message::default());
+        insert(&tx, (0..20_000).map(|id| (id, &message))).unwrap();
+        let count = |condition| {
+            let sql = format!("SELECT count(*) FROM cloudbridge_bodies WHERE {condition}");
+            tx.first(&sql, [], |row| row.get::<_, i64>(0)).unwrap().unwrap()
+        };
+        let (size, mut most_waiting) = (8 << 10, 0);
+        for call in 0..20 {
+            let ids = (call * 1000..(call + 1) * 1000).step_by(10);
+            delete_soon(&tx, ids.map(|id| (id, size - ROW_BYTES)).collect()).unwrap();
+            most_waiting = most_waiting.max(count("id % 10 = 0") - (19 - call) * 100);
+        }
+        assert_eq!(most_waiting, MAX_SPENT_BYTES / size as i64 / 100 * 100);
+        delete_spent(&tx).unwrap();
+        assert_eq!([count("id % 10 = 0"), count("id % 10 > 0")], [0, 18_000]);
+    }
+}

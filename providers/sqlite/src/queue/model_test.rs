@@ -88,6 +88,28 @@ impl Model<'_> {
         }
     }
 
+    /// A transaction of another SQL library can send without the code that packs members.
+    fn send_by_statements(&mut self) {
+        let group = self.ordered.then(|| self.rng.char('a'..=self.last_group).to_string());
+        let delay = self.some_time();
+        let due_at = self.tx.after(delay);
+        let (tx, id) = (&self.tx, self.tx.reserve("last_message", 1).unwrap());
+        let backlog = catalog::find(tx, QUEUE).unwrap().backlog;
+        tx.execute("INSERT INTO cloudbridge_bodies VALUES (?1, ?2, NULL, x'')", [id, tx.now])
+            .unwrap();
+        let follow = "UPDATE cloudbridge_chunks SET followed = 1 WHERE backlog = ?1 AND id =
+            (SELECT max(id) FROM cloudbridge_chunks WHERE backlog = ?1 AND group_name = ?2)";
+        let is_first = tx.execute(follow, (backlog, &group)).unwrap() == 0;
+        let insert = "INSERT INTO cloudbridge_chunks
+            (backlog, id, group_name, offered_at, offered_id, size, last_id, latest, members)
+            VALUES (?1, ?2, ?3, iif(?5, ?4, NULL), iif(?5, ?2, NULL), 1, ?2, ?4, x'00')";
+        tx.execute(insert, (backlog, id, &group, due_at, is_first)).unwrap();
+
+        let message = group.into_iter().fold(Message::default(), Message::with_group);
+        let (id, (lease, deliveries, attempts)) = (id as u64, Default::default());
+        self.messages.push(Expected { id, message, due_at, lease, deliveries, attempts });
+    }
+
     /// Each group, or ungrouped message, with the time from which it may be received.
     fn offers(&self) -> Vec<(Millis, Vec<usize>)> {
         let mut groups = BTreeMap::<_, Vec<usize>>::new();
@@ -274,7 +296,13 @@ impl Model<'_> {
         body::delete_spent(&self.tx).unwrap();
         assert_eq!(rows("bodies"), self.messages.len() + self.moved.len());
         [QUEUE, OTHER].into_iter().for_each(|name| catalog::purge(&self.tx, name).unwrap());
-        while sweep::sweep_discarded(&self.tx).unwrap() {}
+        // Steps that are cut short, and then whole ones.
+        let times = [0, 0, 0].into_iter().chain(std::iter::repeat(60)).map(Duration::from_secs);
+        for time in times {
+            if !sweep::sweep_discarded(&self.tx, time).unwrap() {
+                break;
+            }
+        }
         assert_eq!(["bodies", "chunks", "tallies", "spent"].map(rows), [0; 4]);
     }
 }
@@ -303,6 +331,7 @@ fn random_calls_match_the_model() {
         catalog::create(&model.tx, OTHER, false).unwrap();
         for _ in 0..steps {
             match model.rng.u8(..16) {
+                0..=1 if model.rng.u8(..4) == 0 => model.send_by_statements(),
                 0..=1 => model.send(),
                 2..=5 => model.receive(),
                 6 => model.pick(),

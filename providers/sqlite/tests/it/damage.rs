@@ -4,9 +4,9 @@ use cloudbridge_core::headers::UNREADABLE;
 use cloudbridge_core::outbox::Claim;
 use cloudbridge_core::queue::Action;
 use cloudbridge_core::stream::{NewRecord, Read, StartPosition, StreamSpec};
-use cloudbridge_core::{Connection, Headers};
+use cloudbridge_core::{Connection, ErrorKind, Headers};
 
-use crate::support::{Client, LONG, NOW, connect, execute, new_file};
+use crate::support::{Client, LONG, NOW, connect, count_rows, execute, new_file};
 
 #[tokio::test]
 async fn a_damaged_message_is_handed_over_with_the_rest() {
@@ -42,6 +42,22 @@ async fn a_group_whose_name_is_damaged_goes_on_in_order() {
         }
         client.expect(2, NOW, "a3").await;
     }
+}
+
+#[tokio::test]
+async fn a_purge_gets_rid_of_a_damaged_chunk() {
+    let (_folder, path) = new_file();
+    let connection = connect(&path);
+    let client = Client::new(&connection, true).await;
+    client.send("a1 b1 c1", NOW).await.unwrap();
+    execute(&path, "UPDATE cloudbridge_chunks SET members = x'ff' WHERE group_name = 'b'");
+    assert_eq!(client.receive(9, NOW).await.unwrap_err().kind(), ErrorKind::InvalidData);
+
+    client.queue.purge().await.unwrap();
+    let rows = ["chunks", "discarded", "bodies"].map(|table| count_rows(&connection, table));
+    assert_eq!(rows, [0, 0, 1]);
+    client.send("b2", NOW).await.unwrap();
+    client.expect(9, NOW, "b2").await;
 }
 
 #[tokio::test]

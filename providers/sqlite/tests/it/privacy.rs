@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use cloudbridge_core::Connection;
 use cloudbridge_core::kv::{Condition, KvSpec};
-use cloudbridge_core::queue::{Action, Purpose, Settlement, SubscribeOptions};
+use cloudbridge_core::queue::{Action, Purpose, Settlement, SubscribeOptions, Subscription};
 use cloudbridge_core::stream::{NewRecord, StreamSpec};
 
-use crate::support::{Client, LONG, NOW, connect, execute, new_file};
+use crate::support::{Client, LONG, NOW, connect, count_rows, execute, new_file};
 
 /// Whether any file of the folder has the word `secret`. Another process looks, because closing a
 /// file here would drop this one's locks on it.
@@ -49,6 +49,42 @@ async fn a_purge_or_deletion_of_a_queue_leaves_no_text_even_of_what_was_acknowle
         if deletes { client.queue.delete() } else { client.queue.purge() }.await.unwrap();
         assert!(!has_secret(folder.path()));
     }
+}
+
+/// Acknowledges 20 secrets that lie too far apart for their bodies to be deleted at once.
+async fn acknowledge_scattered(client: &Client, subscription: &dyn Subscription) {
+    client.send(&["secret 1 2 3 4 5 6 7 8 9"; 20].join(" "), NOW).await.unwrap();
+    let held = client.receive(200, NOW).await.unwrap().into_iter().step_by(10);
+    let acks = held.map(|it| Settlement::new(it.receipt, Action::Ack));
+    assert!(subscription.settle(acks.collect()).await.unwrap().iter().all(Result::is_ok));
+}
+
+#[tokio::test]
+async fn scattered_bodies_are_overwritten_by_a_purge_and_by_the_end_of_a_transfer() {
+    for purges in [false, true] {
+        let (folder, path) = new_file();
+        let client = Client::new(&connect(&path), false).await;
+        let options = SubscribeOptions::new(Some(LONG)).with_purpose(Purpose::Transfer);
+        let transfer = client.queue.subscribe(&options).await.unwrap();
+        acknowledge_scattered(&client, &*transfer).await;
+        if purges { client.queue.purge() } else { transfer.close() }.await.unwrap();
+        assert!(!has_secret(folder.path()), "{purges}");
+    }
+}
+
+#[tokio::test]
+async fn scattered_bodies_are_deleted_without_a_further_call() {
+    let (_folder, path) = new_file();
+    let connection = connect(&path);
+    let client = Client::new(&connection, false).await;
+    acknowledge_scattered(&client, &*client.subscription).await;
+    let gone = async {
+        while count_rows(&connection, "bodies") != 180 {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    };
+    tokio::time::timeout(LONG, gone).await.unwrap();
+    assert_eq!(count_rows(&connection, "spent"), 0);
 }
 
 /// Acknowledging at random makes SQLite move rows between pages. Version 3.40 left copies of some.

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use cloudbridge_core::queue::{Action, Attempts, Queue, QueueSpec, QueueStats, Receive};
+use cloudbridge_core::stream::StreamSpec;
 use cloudbridge_core::{Connection as _, ErrorKind};
 use cloudbridge_sqlite::SqliteConfig;
 use cloudbridge_sqlite::rusqlite::Connection;
@@ -105,6 +106,20 @@ async fn a_migrated_file_stops_release_0_1() {
     let version = "SELECT value FROM cloudbridge_meta WHERE name = 'schema_version'";
     assert_eq!(old.query_row(version, [], |row| row.get(0)), Ok(3));
     old.prepare("SELECT count(*) FROM cloudbridge_messages").unwrap_err();
+}
+
+/// A reader that starts at the end of a stream takes the write lock to find that.
+#[tokio::test]
+async fn following_a_stream_migrates_nothing() {
+    let (_folder, path) = new_file();
+    let released = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/stored/0.1.0/sqlite.db");
+    std::fs::copy(released, &path).unwrap();
+    let streams = connect(&path).streams().await.unwrap();
+    let stream = streams.open(&StreamSpec::new("clicks")).await.unwrap();
+    stream.present().await.unwrap();
+    // This is answered after any housekeeping that the call before it has set off.
+    stream.shards().await.unwrap();
+    assert!(std::fs::read(&path).unwrap() == std::fs::read(released).unwrap());
 }
 
 #[tokio::test]
