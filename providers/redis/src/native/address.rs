@@ -14,8 +14,9 @@ use crate::queues::{Located, RedisQueues};
 use crate::script::Call;
 
 /// In the order in which `queue.lua` names them.
-const KEYS: [&str; 15] = [
+const KEYS: [&str; 16] = [
     "meta",
+    "tail",
     "records",
     "due",
     "packs",
@@ -31,8 +32,8 @@ const KEYS: [&str; 15] = [
     "shares",
     "deadlines",
 ];
-const BELL: usize = 6;
-const HOLDS: usize = 10;
+const BELL: usize = 7;
+const HOLDS: usize = 11;
 
 #[derive(Clone)]
 pub(crate) struct Address {
@@ -107,13 +108,14 @@ impl Address {
         call: &Call,
         other: Option<&Self>,
     ) -> Result<T> {
-        if let Some(reply) = call.run_unless("OLDER", self.line()).await? {
-            return Ok(reply);
+        loop {
+            if let Some(reply) = call.run_unless("OLDER", self.line()).await? {
+                return Ok(reply);
+            }
+            for queue in std::iter::once(self).chain(other) {
+                let step = MIGRATE.on(queue.keys());
+                while !step.run::<bool>(self.line()).await? {}
+            }
         }
-        for queue in std::iter::once(self).chain(other) {
-            let step = MIGRATE.on(queue.keys());
-            while !step.run::<bool>(self.line()).await? {}
-        }
-        call.run(self.line()).await
     }
 }

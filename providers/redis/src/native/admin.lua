@@ -7,7 +7,8 @@ end
 
 function steps.count()
   local counters = call('HMGET', META, 'surplus', 'shared')
-  local total = (ordered and call('ZCARD', MEMBERS) or call('HLEN', RECORDS)) + (counters[1] or 0)
+  local entries = ordered and call('ZCARD', MEMBERS) or call('HLEN', RECORDS)
+  local total = entries + (counters[1] or 0) + tail_size()
   local leased = call('ZCOUNT', LEASES, '(' .. now_text, '+inf') + (counters[2] or 0)
   for _, token in ipairs(call('ZRANGEBYSCORE', DEADLINES, '-inf', now_text)) do
     local expired = load_shares({ token })[1]
@@ -20,9 +21,9 @@ end
 
 -- UNLINK frees the memory on another thread.
 function steps.purge()
-  call('UNLINK', RECORDS, DUE, PACKS, BLOCKS, SIZES, GROUPS, MEMBERS, ROSTERS, HOLDS, LEASES, COUNTS,
-    SHARES, DEADLINES)
-  call('HDEL', META, 'surplus', 'shared')
+  call('UNLINK', TAIL, RECORDS, DUE, PACKS, BLOCKS, SIZES, GROUPS, MEMBERS, ROSTERS, HOLDS, LEASES,
+    COUNTS, SHARES, DEADLINES)
+  call('HDEL', META, 'tail', 'surplus', 'shared')
 end
 
 function steps.delete()

@@ -7,7 +7,8 @@ use cloudbridge_core::Bytes;
 use cloudbridge_core::queue::{Receipt, Received};
 use tokio::time::Instant;
 
-use super::{pack, record};
+use super::pack::{self, PACK_SIZE};
+use super::record;
 use crate::counts::Counts;
 
 const ID_BYTES: usize = 16;
@@ -34,6 +35,12 @@ pub(super) struct Lease {
     pub(super) earlier_deliveries: u32,
     /// The record of a message from a pack, with which it can leave that pack.
     pub(super) record: Bytes,
+}
+
+impl Lease {
+    pub(super) fn is_packed(&self) -> bool {
+        self.size > 0 && self.run.group_key.is_empty()
+    }
 }
 
 /// Names, and for those that are not inline members their records and their counts.
@@ -90,7 +97,7 @@ pub(super) fn deliveries(leased: Leased, token: &str, until: Instant) -> Option<
             add(first, place, 0, stored, Counts::parse(counts));
             continue;
         };
-        let size = number(size)?;
+        let size = number(size).filter(|size| *size <= PACK_SIZE)?;
         for (record, place) in pack::records(&stored, size).zip(0..) {
             // A message that is held for long must not keep its whole pack in memory.
             let record = Bytes::copy_from_slice(record);

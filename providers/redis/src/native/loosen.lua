@@ -53,10 +53,7 @@ local function loosen_member(member, group)
     call('ZREM', MEMBERS, member)
     call('ZADD', MEMBERS, '0', group .. id)
     call('HSET', RECORDS, id, record)
-    if #record > largest then
-      largest = #record
-      call('HSET', META, 'largest', format('%d', largest))
-    end
+    note_length(#record)
   end
   return id
 end

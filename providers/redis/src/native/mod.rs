@@ -2,6 +2,7 @@
 //! where it must.
 
 mod address;
+mod entries;
 mod lease;
 mod pack;
 mod record;

@@ -11,7 +11,7 @@ use super::record;
 use crate::script::{Call, millis};
 
 /// The most messages in a pack, which have a bit each in a share.
-const PACK_SIZE: u8 = 30;
+pub(super) const PACK_SIZE: u8 = 30;
 /// The most bytes in a pack, and so the most that one slow message keeps on the server.
 const PACK_BYTES: usize = 16 << 10;
 /// The largest record, and the longest group, that go into the index of an ordered queue.
@@ -22,30 +22,32 @@ const LENGTH_BYTES: usize = 4;
 /// Messages that are ready to be stored, in parts: each a pack or one record.
 #[derive(Default)]
 pub(super) struct Parcel {
-    /// For each part: its size (0 for a loose record, 1 for an inline one), its delay as a double,
-    /// and its group's key after the length of that.
+    /// For each part: a pack's size, or 1 for an inline record and 0 for a loose one; its delay as a
+    /// double; and its group's key after the length of that.
     plan: Vec<u8>,
     parts: Vec<Vec<u8>>,
 }
 
 impl Parcel {
     /// Either all the messages have groups, or none has.
-    pub(super) fn new<'a>(messages: impl Iterator<Item = (&'a Message, Duration)>) -> Self {
+    pub(super) fn new<'a>(mut messages: impl Iterator<Item = (&'a Message, Duration)>) -> Self {
         let now = clock::epoch_millis(clock::now());
         let (mut parcel, mut pack, mut size) = (Self::default(), Vec::new(), 0);
         let mut record = Vec::new();
-        for (message, delay) in messages {
+        while let Some((message, delay)) = messages.next() {
             record.clear();
             record::encode(message, now, &mut record);
             let length = LENGTH_BYTES + record.len();
-            let is_packed = delay.is_zero() && message.group().is_none() && length <= PACK_BYTES;
+            let is_packed =
+                delay.is_zero() && message.group().is_none() && length <= PACK_BYTES / 2;
             if !is_packed || size == PACK_SIZE || pack.len() + length > PACK_BYTES {
                 parcel.add_pack(std::mem::take(&mut pack), std::mem::take(&mut size));
             }
             if is_packed {
                 if size == 0 {
                     // Those that follow are likely to be of the same length.
-                    pack.reserve((length * usize::from(PACK_SIZE)).min(PACK_BYTES));
+                    let count = messages.size_hint().0.min(usize::from(PACK_SIZE) - 1) + 1;
+                    pack.reserve((length * count).min(PACK_BYTES));
                 }
                 pack.extend((record.len() as u32).to_be_bytes());
                 pack.extend_from_slice(&record);
@@ -61,11 +63,9 @@ impl Parcel {
         parcel
     }
 
-    fn add_pack(&mut self, mut pack: Vec<u8>, size: u8) {
-        match size {
-            0 => {}
-            1 => self.add(pack.split_off(LENGTH_BYTES), 0, Duration::ZERO, ""),
-            _ => self.add(pack, size, Duration::ZERO, ""),
+    fn add_pack(&mut self, pack: Vec<u8>, size: u8) {
+        if size > 0 {
+            self.add(pack, size, Duration::ZERO, "");
         }
     }
 

@@ -1,11 +1,13 @@
 -- A pack is the records of messages with consecutive ids, each after its length. None of them has
 -- a delay or counts. RECORDS, DUE and PACKS have it under a name: its first id, `+` and its size.
 
--- As in pack.rs.
-local PACK_SIZE, PACK_BYTES = 30, 16384
-
 local function pack_name(first, size)
   return format('%d+%d', first, size)
+end
+
+-- See tail.lua.
+local function tail_size()
+  return tail and last - tail + 1 or 0
 end
 
 -- How many messages a member of DUE stands for, if it is a pack.

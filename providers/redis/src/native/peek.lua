@@ -74,12 +74,16 @@ local function peek(after, max, max_bytes)
   local to = searched == math.huge and '+inf' or format('%d', searched)
   local later = call('ZRANGEBYSCORE', PACKS, format('(%d', after), to, 'LIMIT', 0, max)
   for _, name in ipairs(later) do push(names, name) end
+  local tail_name = tail and pack_name(tail, tail_size())
+  push(names, tail_name)
   for _, name in ipairs(names) do
     local first, size = tonumber(name:sub(1, 16)), size_of(name)
-    local pack = first + size - 1 > after and call('HGET', RECORDS, name)
+    local is_tail = name == tail_name
+    local pack = first + size - 1 > after
+      and (is_tail and call('GET', TAIL) or call('HGET', RECORDS, name))
     if pack then
       local starts, ends = record_bounds(pack, size)
-      local left = not call('ZSCORE', DUE, name) and run_named(name)
+      local left = not is_tail and not call('ZSCORE', DUE, name) and run_named(name)
       for place = math.max(after + 1 - first, 0), size - 1 do
         if not left or bit.band(left, BITS[place]) ~= 0 then
           note(first + place, pack:sub(starts[place + 1], ends[place + 1]), left)

@@ -7,6 +7,7 @@ local deadline, token = now + ARGV[1], ARGV[2]
 refusal = prepare()
 if refusal then return refusal end
 pass_memory_limit(DUE)
+close_tail()
 
 local has_more = loosen_expired_shares(MOST_ENDED)
 if not ordered and not has_more then

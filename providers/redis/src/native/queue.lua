@@ -3,17 +3,17 @@
 -- So that a full server refuses only sends, a send starts with a write that adds data, and any
 -- other script starts with a removal.
 local call, format = redis.call, string.format
-local KEY_COUNT = 15
-local META, RECORDS, DUE, PACKS, BLOCKS, SIZES, BELL, GROUPS, MEMBERS, ROSTERS, HOLDS
+local KEY_COUNT = 16
+local META, TAIL, RECORDS, DUE, PACKS, BLOCKS, SIZES, BELL, GROUPS, MEMBERS, ROSTERS, HOLDS
 local LEASES, COUNTS, SHARES, DEADLINES
-local ordered, last, largest, latest, is_awaited, is_old
+local ordered, last, tail, largest, latest, is_awaited, is_old
 
 -- Turns to the queue whose keys come after the first `offset`. Returns an error, if there is one.
 local function open(offset)
-  META, RECORDS, DUE, PACKS, BLOCKS, SIZES, BELL, GROUPS, MEMBERS, ROSTERS, HOLDS, LEASES, COUNTS,
-    SHARES, DEADLINES = unpack(KEYS, offset + 1, offset + KEY_COUNT)
-  local meta =
-    call('HMGET', META, 'version', 'migrated', 'ordered', 'last', 'largest', 'latest', 'awaited')
+  META, TAIL, RECORDS, DUE, PACKS, BLOCKS, SIZES, BELL, GROUPS, MEMBERS, ROSTERS, HOLDS, LEASES,
+    COUNTS, SHARES, DEADLINES = unpack(KEYS, offset + 1, offset + KEY_COUNT)
+  local meta = call('HMGET', META,
+    'version', 'migrated', 'ordered', 'last', 'largest', 'latest', 'awaited', 'tail')
   local version = meta[1]
   if not version then return redis.error_reply('NOQUEUE no such queue') end
   if version ~= '2' and version ~= '1' then
@@ -21,6 +21,7 @@ local function open(offset)
   end
   is_old, ordered, is_awaited = version == '1' or meta[2], meta[3] == '1', meta[7]
   last, largest, latest = tonumber(meta[4]), tonumber(meta[5]) or 1, tonumber(meta[6]) or 0
+  tail = tonumber(meta[8])
 end
 
 local refusal = open(0)
@@ -41,6 +42,13 @@ local function ring()
   is_awaited = false
   call('XADD', BELL, 'MAXLEN', '1', '*', '', '')
   call('HDEL', META, 'awaited')
+end
+
+-- `largest` is at least the length of every value in RECORDS, so that a read can bound its bytes.
+local function note_length(length)
+  if length <= largest then return end
+  largest = length
+  call('HSET', META, 'largest', format('%d', largest))
 end
 
 -- Changes to counters, which `commit` writes. `surplus` is how many more messages there are than

@@ -3,6 +3,8 @@
 refusal = prepare()
 if refusal then return refusal end
 
+if tail then pass_memory_limit(DUE) end
+close_tail()
 loosen_expired_shares(max)
 if not ordered then take_back(reached(LEASES, max)) end
 local taken = (ordered and take_from_groups or take_from_due)()

@@ -3,15 +3,15 @@
 -- keys are the last of KEYS.
 -- Returns the first new id, and then the number and the id of each repeat; or nil if the queue is
 -- of the other kind.
-local header = ARGV[1]
-local has_groups, are_dead_letters, window, numbers_at = struct.unpack('>BBI4', header)
 if ordered ~= (has_groups == 1) then return false end
 refusal = prepare()
 if refusal then return refusal end
 
 local reply, repeats, claims = { last + 1 }, {}, {}
-local claim_count = (#header - numbers_at + 1) / 2
-if claim_count > 0 then
+if has_claims then
+  local header = ARGV[1]
+  local claim_count = (#header - numbers_at + 1) / 2
+
   -- Version 1 of the layout left braces in a key, which a hosted service may refuse.
   local function unescaped_claim(key)
     local stem, id = key:match('^([^}]*}:sent)%%(:.*)')

@@ -1,9 +1,9 @@
--- ARGV: tokens and entries, as settlement.rs describes them. If any entry is a move: 1 if the moved
--- messages have groups, their entries' numbers, and the messages; the other queue's keys follow ours.
--- Returns the numbers of the entries whose leases are lost; or nil, with nothing done, if the other
--- queue is of the wrong kind.
+-- ARGV: the three strings that entries.rs describes. If any step is a move: 1 if the moved messages
+-- have groups, their entries' numbers, and the messages; the other queue's keys follow ours.
+-- Returns the numbers of the entries whose leases are lost. With nothing done, it returns nil if the
+-- other queue is of the wrong kind, and a list of just 0 if it needs an entry for every step.
 local RELEASE = ('r'):byte()
-local has_moves = #ARGV > 2
+local has_moves = #ARGV > 3
 
 refusal = prepare()
 if refusal then return refusal end
@@ -11,10 +11,11 @@ if has_moves then
   -- A script cannot be undone, so whatever could refuse the messages is tried before they leave.
   refusal = open(KEY_COUNT)
   if refusal then return refusal end
-  if ordered ~= (ARGV[3] == '1') then return false end
+  if ordered ~= (ARGV[4] == '1') then return false end
   for _, key in ipairs({ RECORDS, SIZES, ROSTERS }) do call('HLEN', key) end
   for _, key in ipairs({ DUE, PACKS, BLOCKS, GROUPS, MEMBERS }) do call('ZCARD', key) end
   call('XLEN', BELL)
+  call('STRLEN', TAIL)
   refusal = prepare()
   if refusal then return refusal end
   draw_on_reserve()
@@ -23,7 +24,8 @@ else
   pass_memory_limit(DUE)
 end
 
-local steps, done, groups = settle_shares(ARGV[1], ARGV[2])
+local steps, done, groups = settle_shares(ARGV[1], ARGV[2], ARGV[3])
+if not steps then return { 0 } end
 
 local own, deadlines = {}, {}
 for _, step in ipairs(steps) do
@@ -93,10 +95,10 @@ commit()
 if has_moves then
   local is_lost, skipped = {}, {}
   for _, number in ipairs(lost) do is_lost[number] = true end
-  for index = 1, #lost > 0 and #ARGV[4] / 2 or 0 do
-    skipped[index] = is_lost[(struct.unpack('>H', ARGV[4], 2 * index - 1))]
+  for index = 1, #lost > 0 and #ARGV[5] / 2 or 0 do
+    skipped[index] = is_lost[(struct.unpack('>H', ARGV[5], 2 * index - 1))]
   end
   open(KEY_COUNT)
-  store(5, skipped)
+  store(6, skipped)
 end
 return lost

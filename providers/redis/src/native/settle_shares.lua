@@ -1,12 +1,30 @@
 -- The first half of a settlement: the entries whose messages are in shares.
 local ACK, MOVE, EXTEND = ('ame'):byte(1, 3)
 
+-- Returns the names of the packs that are now empty, or nil unless the shares have every message.
+local function remove_from_packs(shares, removals)
+  local emptied, at = {}, 1
+  while at <= #removals do
+    local which, run, bits, count, size, first
+    which, run, bits, count, size, first, at = struct.unpack('>HHI4BBd', removals, at)
+    local share = shares[which]
+    local left = share and share.left[run] or 0
+    if bit.band(left, bits) ~= bits then return end
+    share.left[run], share.count, surplus = left - bits, share.count - count, surplus - count
+    if left == bits then push(emptied, pack_name(first, size)) end
+  end
+  return emptied
+end
+
 -- Returns the steps, which are the entries that have more to be done; the ids of the records that
--- can go; and the groups whose runs have ended. settlement.rs describes the arguments.
-local function settle_shares(joined_tokens, entries)
+-- can go; and the groups whose runs have ended. Or nil, with nothing written, if a message of
+-- `removals` is no longer in its share. entries.rs describes the arguments.
+local function settle_shares(joined_tokens, removals, entries)
   local tokens = {}
   for at = 1, #joined_tokens, 16 do push(tokens, joined_tokens:sub(at, at + 15)) end
-  local shares, steps, done, groups, records, emptied = load_shares(tokens), {}, {}, {}, {}, {}
+  local shares, steps, done, groups, records = load_shares(tokens), {}, {}, {}, {}
+  local emptied = remove_from_packs(shares, removals)
+  if not emptied then return end
 
   local unpack_entry, band, at, number = struct.unpack, bit.band, 1, 0
   while at <= #entries do

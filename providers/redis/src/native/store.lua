@@ -1,11 +1,31 @@
+local function add_to_tail(pack, size)
+  if not tail_takes(pack, size) then
+    close_tail()
+    commit()
+  end
+  call('APPEND', TAIL, pack)
+  local first, final = format('%d', tail or last + 1), format('%d', last + size)
+  call('HSET', META, 'tail', first, 'last', final, 'latest', now_text)
+  ring()
+end
+
 -- Stores the messages that pack.rs has put in ARGV from `from` on, under the ids after `last`.
 -- It leaves out those whose numbers are keys of `skipped`.
 local function store(from, skipped)
-  local plan, at, number, next_id = ARGV[from], 1, 0, last + 1
-  local records, dues, packs, members, offers, rosters = {}, {}, {}, {}, {}, {}
-
   -- The hint starts afresh once the queue has been empty.
-  if largest > PACK_BYTES and call('EXISTS', RECORDS) == 0 then largest = 1 end
+  if largest > PACK_BYTES and call('EXISTS', RECORDS) == 0 then
+    largest = 1
+    call('HSET', META, 'largest', '1')
+  end
+
+  local plan, at, number, next_id = ARGV[from], 1, 0, last + 1
+  local only_size = not ordered and #ARGV == from + 1 and not next(skipped) and plan:byte() or 0
+  if only_size > 0 and only_size <= PACK_SIZE / 2 then
+    return add_to_tail(ARGV[#ARGV], only_size)
+  end
+  close_tail()
+
+  local records, dues, packs, members, offers, rosters = {}, {}, {}, {}, {}, {}
 
   local function add(record, delay, group, is_small)
     number = number + 1
@@ -45,17 +65,21 @@ local function store(from, skipped)
   for index = from + 1, #ARGV do
     local size, delay, group
     size, delay, group, at = struct.unpack('>BdI4c0', plan, at)
-    if size > 1 then add_pack(ARGV[index], size) else add(ARGV[index], delay, group, size == 1) end
+    if size > 0 and not ordered then
+      add_pack(ARGV[index], size)
+    else
+      add(ARGV[index], delay, group, size > 0)
+    end
   end
 
   -- Even a batch of repeats writes, so that replicas have to confirm the messages that it repeats.
   local final, most = format('%d', next_id - 1), format('%d', largest)
   call('HSET', META, 'last', final, 'largest', most, 'latest', now_text)
+  commit()
   if next_id == last + 1 then return end
   apply('HSET', RECORDS, records)
   apply('ZADD', DUE, dues)
   apply('ZADD', PACKS, packs)
-  commit()
   if not ordered then return ring() end
 
   apply('ZADD', MEMBERS, members)

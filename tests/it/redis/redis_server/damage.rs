@@ -36,14 +36,10 @@ async fn damaged(name: &str) -> Cloud {
         damage.zrem(&key, &members).zadd(&key, break_headers(&members[0]), 0);
         damage.zadd(&key, [before_record, b"???"].concat(), 0);
     } else {
-        let key = format!("{stem}records");
-        let (field, pack): (String, Vec<u8>) = peer.ask(&["HGETALL", &key]).await;
+        let key = format!("{stem}tail");
+        let pack: Vec<u8> = peer.ask(&["GET", &key]).await;
         let parts = Vec::from_iter(pack.chunks(pack.len() / 3));
-        damage.hset(
-            key,
-            field,
-            [&break_headers(parts[0]), &b"\0\0\0\x03???"[..], parts[2]].concat(),
-        );
+        damage.set(key, [&break_headers(parts[0]), &b"\0\0\0\x03???"[..], parts[2]].concat());
     }
     damage.exec_async(&mut peer.0).await.unwrap();
     cloud
@@ -53,11 +49,11 @@ async fn damaged(name: &str) -> Cloud {
 async fn a_pack_whose_lengths_are_damaged_loses_no_byte_and_blocks_nothing() {
     let (cloud, mut peer, stem) = queue("q").await;
     send(&cloud, "q", ["a", "b", "c"]).await;
-    let key = format!("{stem}records");
-    let (field, mut pack): (String, Vec<u8>) = peer.ask(&["HGETALL", &key]).await;
+    let key = format!("{stem}tail");
+    let mut pack: Vec<u8> = peer.ask(&["GET", &key]).await;
     let second = pack.len() / 3;
     pack[second] = 0xff;
-    pipe().hset(key, field, &pack).exec_async(&mut peer.0).await.unwrap();
+    pipe().set(key, &pack).exec_async(&mut peer.0).await.unwrap();
 
     let (raw, shown) = (Raw::create(&cloud, "q", None).await, peek(&cloud, "q").await);
     assert_eq!(Vec::from_iter(shown.iter().map(Message::body)), [b"a", &pack[second..], b""]);

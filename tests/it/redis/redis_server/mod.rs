@@ -12,6 +12,7 @@ mod replicas;
 mod rolling;
 mod runs;
 mod stored;
+mod tail;
 
 use std::process::Stdio;
 

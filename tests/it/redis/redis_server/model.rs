@@ -227,6 +227,11 @@ impl Model {
         }
     }
 
+    async fn purge(&mut self) {
+        self.raw.queue.purge().await.unwrap();
+        self.entries.clear();
+    }
+
     async fn compare(&self) {
         let count = |state| self.entries.values().filter(|it| it.state == state).count() as u64;
         let stats = self.raw.queue.stats().await.unwrap();
@@ -276,6 +281,7 @@ async fn run(ending: &str, seed: u64) {
             break;
         }
         match model.random.u8(..20) {
+            _ if step == 150 && seed.is_multiple_of(2) => model.purge().await,
             0..3 if is_sending => model.send().await,
             3 if is_sending => model.receive(true).await,
             4 if is_sending => model.pick().await,

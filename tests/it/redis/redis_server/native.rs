@@ -180,8 +180,8 @@ async fn evicted_messages_are_reported_and_block_nothing() {
     for ending in ["", ".fifo"] {
         let (cloud, name) = (with_layout("native").await, unique() + ending);
         let (raw, peer) = (Raw::create(&cloud, &name, None).await, Peer::of(&cloud).await);
-        // Small messages of a group have no record of their own.
-        let large = fitted(&name, "A1 A1").into_iter().map(|one| one.with_body(vec![0; 5000]));
+        // Small messages are in a group's index, or in the tail.
+        let large = fitted(&name, "A1 A1").into_iter().map(|one| one.with_body(vec![0; 9000]));
         send(&cloud, &name, large).await;
         let records: Vec<String> = peer.ask(&["KEYS", &format!("*{name}*records")]).await;
         peer.tell(&["DEL", &records[0]]).await;

@@ -21,7 +21,7 @@ async fn settle_all(raw: &Raw, received: &[Received], action: Action) {
 }
 
 /// How many commands with such names the server has run since it was last asked, scripts' too.
-async fn commands(server: &Peer, start: &str) -> u32 {
+pub(super) async fn commands(server: &Peer, start: &str) -> u32 {
     let stats: String = server.ask(&["INFO", "commandstats"]).await;
     server.tell(&["CONFIG", "RESETSTAT"]).await;
     let rows = stats.lines().filter_map(|line| line.strip_prefix("cmdstat_")?.strip_prefix(start));
@@ -81,6 +81,26 @@ async fn a_message_leaves_its_pack_unread_and_a_straggler_does_not_keep_it() {
     }
     assert_eq!(commands(&server.peer, "hget:").await, 0);
     assert_eq!(bodies(&raw.take(30).await), numbers(30));
+}
+
+#[tokio::test]
+async fn one_call_settles_what_is_in_a_pack_beside_what_has_left_it() {
+    let (cloud, name, other) = (with_layout("native").await, unique(), unique());
+    let raw = Raw::create(&cloud, &name, None).await;
+    cloud.queue(&other).create().await.unwrap();
+    send(&cloud, &name, numbers(5)).await;
+    let received = raw.take(5).await;
+    raw.settle(&received[1], EXTEND).await.unwrap();
+    raw.settle(&received[2], RETRY).await.unwrap();
+
+    let to = |body: &str| move_to(&other, body.into());
+    let steps = [(0, to("0")), (1, to("1")), (2, to("2")), (3, RETRY), (3, Action::Ack)];
+    let batch = steps.map(|(at, action)| Settlement::new(received[at].receipt.clone(), action));
+    let results = raw.subscription.settle(batch.into()).await.unwrap();
+    assert_eq!(Vec::from_iter(results.iter().map(Result::is_ok)), [true, true, false, true, false]);
+    assert_eq!(Vec::from_iter(peek(&cloud, &other).await.iter().map(Message::body)), ["0", "1"]);
+    assert_eq!(counts(&cloud, &name).await, [2, 1, 0, 0]);
+    assert_eq!(bodies(&raw.take(5).await), ["2", "3"]);
 }
 
 #[tokio::test]
@@ -159,10 +179,12 @@ async fn a_peek_ends_its_pages_by_count_and_by_bytes() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_filtered_move_reaches_the_end_of_a_deep_queue_and_receives_nothing_else() {
-    let (cloud, name, other) = (with_layout("native").await, unique(), unique());
+async fn a_filtered_redrive_reaches_the_end_of_a_deep_queue_and_receives_nothing_else() {
+    let (cloud, other) = (with_layout("native").await, unique());
+    let name = format!("{other}.dlq");
+    cloud.queue(&other).create().await.unwrap();
     send(&cloud, &name, numbers(200_000)).await;
-    let moving = cloud.queue(&name).move_to(&cloud.queue(&other));
+    let moving = cloud.queue(&other).redrive().await.unwrap();
     let moved = moving.only(|it| it.message.body().ends_with(b"9999")).run().await.unwrap();
     assert_eq!((moved.count, counts(&cloud, &other).await[0]), (20, 20));
     assert_eq!(counts(&cloud, &name).await, [199_980, 0, 0, 0]);
