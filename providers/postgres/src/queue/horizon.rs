@@ -15,10 +15,10 @@ use crate::database::Database;
 /// A lagging horizon only makes a lookup pass over the messages that were received since.
 const MESSAGES_BETWEEN_LOOKS: usize = 100;
 
+/// The highest stored id, of any queue, and the transactions that are sending to the queue `$1`.
 /// A transaction changes its name when it is prepared, so a prepared one has none here.
 const LOOK: &str = "SELECT cloudbridge_era(), (
-        SELECT id FROM cloudbridge_stored WHERE queue BETWEEN q.id AND q.id AND id >= $2
-        ORDER BY queue DESC, id DESC LIMIT 1
+        SELECT id FROM cloudbridge_stored WHERE id >= $2 ORDER BY id DESC LIMIT 1
     ), ARRAY(
         SELECT CASE WHEN pid IS NOT NULL THEN virtualtransaction END FROM pg_locks
         WHERE locktype = 'advisory' AND classid = 'cloudbridge_queues'::regclass AND objid = q.id::oid

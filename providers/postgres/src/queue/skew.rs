@@ -6,7 +6,8 @@ use std::time::Duration;
 use super::rhythm::Rhythm;
 use crate::database::Database;
 
-/// The runs then have the order of their numbers. They count as newly written so that bookmarks do not hide them.
+/// The runs then have the order of their numbers. They count as newly written, so that bookmarks do
+/// not hide them.
 const MAKE_DUE: &str = "UPDATE cloudbridge_runs
     SET at = now(), writer = DEFAULT
     WHERE ctid = ANY (ARRAY(

@@ -30,7 +30,6 @@ pub(super) struct PostgresSubscription {
     lease: Duration,
     waker: Waker,
     skew: SkewCheck,
-
     horizon: Horizon,
     bookmark: Mutex<Bookmark>,
     /// A bookmark misses runs that were restored from a dump, so now and then a receive has none.

@@ -30,6 +30,7 @@ pub const MIGRATIONS: &[&str] = &[
         include_str!("../schema_2/receive.sql"),
         include_str!("../schema_2/settle.sql"),
         include_str!("../schema_2/cleaning.sql"),
+        include_str!("../schema_2/version_1.sql"),
         include_str!("../schema_2/upgrade.sql"),
     ),
 ];

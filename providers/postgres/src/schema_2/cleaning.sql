@@ -9,7 +9,7 @@ BEGIN
     FROM cloudbridge_queues WHERE name = queue_name AND is_for_good;
     q := cloudbridge_enter(queue_name, true);
     IF is_for_good THEN
-        DELETE FROM cloudbridge_queues WHERE name = queue_name;
+        DELETE FROM cloudbridge_queues WHERE id = q.id;
         DELETE FROM cloudbridge_deduplication WHERE queue = q.id;
     END IF;
     -- One statement, so that a send which commits meanwhile keeps both its messages and its runs.

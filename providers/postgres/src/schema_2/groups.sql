@@ -33,10 +33,10 @@ BEGIN
     INTO names, floors, busy_names, busy_floors
     FROM (
         SELECT name, max(floor) AS floor,
-            pg_try_advisory_xact_lock(locks, (q << 5) | (hashtext(name::text) & 31)) AS is_ours
+            pg_try_advisory_xact_lock(locks, (q << 5) | (hashtext(encode(name, 'hex')) & 31)) AS is_ours
         FROM unnest(names, floors) AS entry (name, floor) GROUP BY name
     ) AS tried;
-    PERFORM cloudbridge_put(q, 'notice', t + interval '2 ms', false, NULL, busy_names, busy_floors);
+    PERFORM cloudbridge_put(q, 'notice', t + interval '2 ms', true, NULL, busy_names, busy_floors);
 
     FOR bound IN
         WITH judged AS (

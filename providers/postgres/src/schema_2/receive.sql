@@ -231,8 +231,8 @@ BEGIN
     answer.leased_until := t + lease_ms * interval '1 ms';
     answer.ids := ARRAY(
         SELECT id FROM cloudbridge_stored
-        -- The sum keeps the planner from reading the whole queue.
-        WHERE id = ANY (wanted) AND queue + 0 = q.id
+        -- With `=`, the planner could choose to read the whole queue.
+        WHERE id = ANY (wanted) AND queue IS NOT DISTINCT FROM q.id
             AND coalesce(leased_until, nullif(due_at, sent_at), t) <= t
             AND id NOT IN (SELECT id FROM cloudbridge_held WHERE queue = q.id)
         ORDER BY id

@@ -55,6 +55,7 @@ BEGIN
         SELECT kind, at
         FROM (
             SELECT was_open, was_open FROM pg_snapshot_xip(seen) AS was_open
+            WHERE pg_visible_in_snapshot(was_open, pg_current_snapshot())
             UNION ALL SELECT pg_snapshot_xmax(seen), pg_snapshot_xmax(pg_current_snapshot())
         ) AS writers (low, high), LATERAL (
             SELECT kind, at FROM cloudbridge_runs

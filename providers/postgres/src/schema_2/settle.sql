@@ -35,6 +35,8 @@ DECLARE
     fresh bigint;
     changed record;
     sent bigint[];
+    routed record;
+    has_followers boolean := false;
 BEGIN
     FOR n IN 1..cardinality(numbers) LOOP
         SELECT ctid AS place, held, tails INTO run FROM cloudbridge_runs
@@ -99,12 +101,16 @@ BEGIN
     END IF;
     IF tokens IS NOT NULL THEN
         -- A group that has run empty gives up its place in line.
-        PERFORM cloudbridge_put(q.id, kind, t, true, NULL, array_agg(name), array_agg(floor))
-        FROM (
-            SELECT name, floor, CASE WHEN free_at = t THEN 'offer' ELSE 'notice' END::cloudbridge_kind
+        FOR routed IN
+            SELECT CASE WHEN free_at = t THEN 'offer' ELSE 'notice' END::cloudbridge_kind AS kind,
+                array_agg(name) AS names, array_agg(floor) AS floors, count(id) AS followers
             FROM unnest(tokens, floors) AS token (name, floor)
             LEFT JOIN LATERAL cloudbridge_oldest(q.id, name, floor, t) ON true
-        ) AS routed (name, floor, kind) GROUP BY kind;
+            GROUP BY 1
+        LOOP
+            PERFORM cloudbridge_put(q.id, routed.kind, t, true, NULL, routed.names, routed.floors);
+            has_followers := has_followers OR routed.followers > 0;
+        END LOOP;
     END IF;
 
     IF lost IS NOT NULL THEN
@@ -124,8 +130,14 @@ BEGIN
     END IF;
 
     has_freed := tokens IS NOT NULL OR loose_groups IS NOT NULL OR 1 < ANY (actions);
-    IF notifies AND has_freed THEN
-        PERFORM pg_notify('cloudbridge_queues', queue_name);
+    -- Commits that notify take turns, so a consumer leaves it out while another is at it. Its own
+    -- next receive finds what it has freed. One that is shutting down has no next receive.
+    IF notifies AND (has_followers OR loose_groups IS NOT NULL OR 1 < ANY (actions)) THEN
+        IF pg_try_advisory_xact_lock('cloudbridge_runs'::regclass::oid::integer, q.id)
+            OR 3 = ANY (actions)
+        THEN
+            PERFORM pg_notify('cloudbridge_queues', queue_name);
+        END IF;
     END IF;
 END $$;
 

@@ -32,7 +32,9 @@ BEGIN
         -- How often in a row it was started alone, on suspicion of killing the process, and did
         -- not finish.
         ADD COLUMN solo_runs bigint;
-    CREATE INDEX cloudbridge_queue_members ON cloudbridge_stored (queue, id);
+    -- The condition is always true. It keeps a lookup by id alone from scanning this whole index,
+    -- which the planner prefers while it is smaller than the primary key.
+    CREATE INDEX cloudbridge_queue_members ON cloudbridge_stored (queue, id) WHERE queue IS NOT NULL;
 
     -- An offer has messages, or on an ordered queue the tokens of groups, that can be received from
     -- `at` on. A notice has groups to be reviewed then. A lease has one receive's messages until then.

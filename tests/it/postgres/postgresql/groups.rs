@@ -104,6 +104,22 @@ async fn a_late_message_is_found_although_its_group_has_gone_far_past_it() {
 }
 
 #[tokio::test]
+async fn sessions_that_print_bytes_differently_give_a_group_to_one_consumer() {
+    let cloud = Postgres::empty().await.cloud().await;
+    let consumer = Consumer::of(&cloud).await;
+    send(&cloud, QUEUE, grouped("A1")).await;
+    let mut stalled = pool(&cloud).begin().await.unwrap();
+    let receive = "SET LOCAL bytea_output = escape;
+        SELECT FROM cloudbridge_receive_2('q.fifo', 1, 99, 1, 1, 60000, NULL, NULL, NULL, NULL, 0)
+        WHERE id IS NOT NULL";
+    assert_eq!(sqlx::raw_sql(receive).fetch_all(&mut *stalled).await.unwrap().len(), 1);
+
+    send(&cloud, QUEUE, grouped("A2 B1")).await;
+    consumer.takes(10, "B1").await;
+    stalled.rollback().await.unwrap();
+}
+
+#[tokio::test]
 async fn a_consumer_whose_calls_have_not_committed_holds_up_no_other_group() {
     let cloud = Postgres::empty().await.cloud().await;
     let consumer = Consumer::of(&cloud).await;

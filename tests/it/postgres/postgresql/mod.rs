@@ -5,6 +5,7 @@ mod model;
 mod outbox;
 mod pgbouncer;
 mod queues;
+mod races;
 mod schema;
 mod snapshots;
 mod stored;

@@ -202,7 +202,7 @@ async fn a_queue_that_is_only_moved_from_gathers_no_runs() {
             let group = (from == "q.fifo").then(|| body.clone());
             send(&cloud, from, [group.into_iter().fold(body.into(), Message::with_group)]).await;
             cloud.queue(to).create().await.unwrap();
-            let picking = cloud.queue(from).move_to(&cloud.queue(to)).filter(|_| true);
+            let picking = cloud.queue(from).move_to(&cloud.queue(to)).only(|_| true);
             assert_eq!(picking.run().await.unwrap().count, 1);
         }
         cloud.queue(to).delete().await.unwrap();

@@ -68,8 +68,48 @@ async fn leases_and_delays_outlast_the_upgrade_and_their_holder_can_finish() {
     let leased =
         "SELECT sum(deliveries)::bigint FROM cloudbridge_messages WHERE leased_until > now()";
     assert_eq!(number(&cloud, leased).await, 2);
-    let refused = sqlx::raw_sql(TWO_RECEIVED).execute(&pool(&cloud)).await.unwrap_err();
-    assert!(refused.to_string().contains("upgrade CloudBridge"), "{refused}");
+}
+
+#[tokio::test]
+async fn release_0_1_shares_upgraded_queues_with_this_one() {
+    for name in ["q", "q.fifo"] {
+        let cloud = Postgres::empty().await.cloud().await;
+        let plain = |it: Message| if name == "q" { Message::new(it.body().clone()) } else { it };
+        send(&cloud, name, grouped("A1 A2 A3").into_iter().map(plain)).await;
+        let (new, pool) = (subscribe_to(&cloud, name).await.unwrap(), pool(&cloud));
+        let leases = async |call: &str| -> Vec<(i64, i64, i64, String)> {
+            let columns = "id, lease, deliveries, encode(body, 'escape')";
+            let sql = format!("SELECT {columns} FROM {call} WHERE id IS NOT NULL");
+            sqlx::query_as(AssertSqlSafe(sql)).bind(name).fetch_all(&pool).await.unwrap()
+        };
+        let receive = async || leases("cloudbridge_receive($1, 1, 99, 1, 600000, NULL)").await;
+        // Each also replaces the message, as a retry of an envelope does.
+        let settles = async |(id, lease, ..): &(i64, i64, i64, String), action: i16| -> bool {
+            let settle = sqlx::query_scalar(
+                "SELECT cloudbridge_settle($1, true, ARRAY[$2], ARRAY[$3], ARRAY[$4], '{0}', '{A}',
+                     ARRAY[$2], '{3}', '{NULL}', '{new}') = ARRAY[$2]",
+            );
+            settle.bind(name).bind(id).bind(lease).bind(action).fetch_one(&pool).await.unwrap()
+        };
+
+        let first = receive().await.remove(0);
+        assert_eq!((first.2, &*first.3), (1, "A1"));
+        assert_eq!(counts(&cloud, name).await, [2, 1, 0, 0]);
+        if name == "q.fifo" {
+            assert!(new.receive(Receive::new(9, secs(0))).await.unwrap().is_empty());
+        }
+        assert!(settles(&first, 2).await);
+        let second = receive().await.remove(0);
+        assert_eq!((second.0, second.2, &*second.3), (first.0, 2, "new"));
+        assert!(!settles(&first, 0).await && settles(&second, 0).await);
+
+        let pick = format!("cloudbridge_pick($1, '{{{}}}', 600000)", first.0 + 2);
+        let picked = leases(&pick).await.remove(0);
+        assert!(picked.3 == "A3" && settles(&picked, 0).await);
+        let held = new.receive(Receive::new(9, secs(0))).await.unwrap();
+        assert!(held.iter().map(|it| it.stored.message.text().unwrap()).eq(["A2"]));
+        assert_eq!(receive().await, []);
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

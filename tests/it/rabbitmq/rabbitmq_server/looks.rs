@@ -107,7 +107,10 @@ async fn an_export_of_over_ten_thousand_is_whole() {
     let export = soon(export.wait_with_output()).await.unwrap();
     assert!(export.status.success());
     let body = |line: &str| {
-        serde_json::from_str::<serde_json::Value>(line).unwrap()["body"].as_str().unwrap().to_owned()
+        serde_json::from_str::<serde_json::Value>(line).unwrap()["body"]
+            .as_str()
+            .unwrap()
+            .to_owned()
     };
     assert!(str::from_utf8(&export.stdout).unwrap().lines().map(body).eq(numbers(12_000)));
     assert_eq!(settled_count(&letters).await, 12_000);
