@@ -226,7 +226,7 @@ async fn batches_grow_under_a_backlog_while_they_are_quick() {
     let store = Timed::default();
     let outbox = memory().await.outbox().store(store.clone());
     let _running = outbox.relay().start().await.unwrap();
-    assert_eq!(store.relay(&outbox, 12_000).await, (1000, 1000));
+    assert_eq!(store.relay(&outbox, 24_000).await, (1000, 1000));
     store.millis.store(900, Ordering::Relaxed);
     assert_eq!(store.relay(&outbox, 12_000).await, (1000, 100));
 }

@@ -88,9 +88,11 @@ BEGIN
                 LATERAL (SELECT actions[n], t + times_ms[n] * interval '1 ms') AS entry (action, at)
             )
             WHERE id = ANY (kept) AND (lost IS NULL OR id NOT IN (SELECT unnest(lost)))
-            RETURNING id, lease, coalesce(leased_until,
-                CASE WHEN times_ms[width_bucket(id, kept)] > 0 THEN due_at ELSE least(due_at, t) END
-            ) AS at
+            -- Without a delay it keeps its place, which is before the rest of its batch.
+            RETURNING id, lease, coalesce(leased_until, CASE
+                WHEN times_ms[width_bucket(id, kept)] > 0 THEN due_at
+                ELSE least(due_at, t) - interval '1 us'
+            END) AS at
         )
         SELECT array_agg(id) AS ids, array_agg(lease) AS leases, array_agg(at) AS times
         INTO changed FROM updated;

@@ -283,10 +283,10 @@ impl Model {
         self.cloud.queue("moved").delete().await.unwrap();
         self.let_time_pass().await;
         self.receive(self.readers[1].clone()).await;
-        // A notice stays until its time, which can be the end of a lease.
+        // An offer or a notice stays until its time, which can be the end of a picked message's lease.
         let left =
             "SELECT count(*) + (SELECT count(*) FROM cloudbridge_groups) FROM cloudbridge_runs
-                    WHERE kind <> 'notice' OR at < now() + interval '1 day'";
+                    WHERE kind = 'lease' OR at < now() + interval '1 day'";
         assert_eq!(number(&self.cloud, left).await, 0);
     }
 }

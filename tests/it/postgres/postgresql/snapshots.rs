@@ -37,11 +37,12 @@ impl Drop for Dump {
     }
 }
 
-/// Of our tables and their indexes, by the one connection of ours that is in use.
+/// Of our tables and their indexes, by both connections of `cloud`.
 async fn blocks_read(cloud: &Cloud, observer: &Cloud) -> i64 {
     // A session reports its counts at most once a second, when it has ended a statement.
     tokio::time::sleep(millis(1100)).await;
-    cloud.kv().get("none").await.unwrap();
+    let kv = cloud.kv();
+    tokio::try_join!(kv.get("one"), kv.get("other")).unwrap();
     tokio::time::sleep(millis(100)).await;
     let blocks = "SELECT sum(heap_blks_read + heap_blks_hit + idx_blks_read + idx_blks_hit)::bigint
                   FROM pg_statio_user_tables WHERE schemaname = current_schema()";
@@ -50,7 +51,8 @@ async fn blocks_read(cloud: &Cloud, observer: &Cloud) -> i64 {
 
 async fn costs_the_same_at_the_end(name: &str, groups: usize) {
     let database = Postgres::empty().await;
-    let cloud = builder(&database.url()).set("cloud.postgres.notify", false).build().await.unwrap();
+    let cloud = builder(&database.url()).set("cloud.postgres.notify", false);
+    let cloud = cloud.set("cloud.postgres.maxConnections", 2).build().await.unwrap();
     let observer = database.cloud().await;
     observer.queue(name).create().await.unwrap();
     let mut dump = Dump::start(&database, &observer).await;

@@ -38,7 +38,10 @@ async fn with_letters(
         "" => Message::from(body),
         _ => Message::from(body).with_group("g"),
     };
-    crate::support::all_ok(letters.send_batch(bodies.into_iter().map(letter)).await);
+    // One request at a time, since parallel ones can overtake each other.
+    for some in Vec::from_iter(bodies.into_iter().map(letter)).chunks(200) {
+        crate::support::all_ok(letters.send_batch(some.to_vec()).await);
+    }
     (cloud, queue, letters)
 }
 

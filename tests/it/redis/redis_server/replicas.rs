@@ -35,6 +35,16 @@ impl Pair {
     fn impatient(&self) -> CloudBuilder {
         self.primary.builder().set("cloud.redis.timeoutMs", 5000)
     }
+
+    /// The records and tails of `q` and of its dead-letter queue, at one moment.
+    async fn entries_on_replica(&self) -> [u32; 2] {
+        let count = "local function count(name)
+                local prefix = 'cloudbridge:queue:{' .. name .. '}:'
+                return redis.call('HLEN', prefix .. 'records') + redis.call('EXISTS', prefix .. 'tail')
+            end
+            return { count('q'), count('q.dlq') }";
+        self.replica.peer.ask(&["EVAL", count, "0"]).await
+    }
 }
 
 fn plain(body: &str) -> Outgoing {
@@ -65,7 +75,7 @@ async fn a_send_waits_for_the_replica_while_leases_are_renewed() {
         pair.replica.peer.tell(&["CLIENT", "KILL", "TYPE", "master"]).await;
     });
     sent.unwrap();
-    assert_eq!(pair.replica.peer.ask::<u32>(&["HLEN", "cloudbridge:queue:{q}:records"]).await, 2);
+    assert_eq!(pair.entries_on_replica().await, [2, 0]);
 }
 
 #[tokio::test]
@@ -126,11 +136,7 @@ async fn the_replica_loses_a_message_in_the_step_in_which_it_gets_the_dead_lette
     pair.cable.stall();
     soon(drain(&cloud, "q", quick(), async || Err(permanent("no")))).await;
     assert_eq!(counts(&cloud, "q").await, [0, 0, 0, 1]);
-    let on_replica = async || {
-        let count = "return { redis.call('HLEN', KEYS[1]), redis.call('HLEN', KEYS[2]) }";
-        let keys = ["cloudbridge:queue:{q}:records", "cloudbridge:queue:{q.dlq}:records"];
-        pair.replica.peer.ask::<[u32; 2]>(&["EVAL", count, "2", keys[0], keys[1]]).await
-    };
+    let on_replica = async || pair.entries_on_replica().await;
     assert_eq!(on_replica().await, [1, 0]);
     pair.replica.peer.tell(&["CLIENT", "KILL", "TYPE", "master"]).await;
     until(async || on_replica().await != [1, 0]).await;

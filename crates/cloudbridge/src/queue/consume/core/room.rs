@@ -174,7 +174,7 @@ impl Core {
             largest_poll: intake.per_poll.unwrap_or(self.plan.limits().max_receive_batch),
             full_batch,
             polls: polling.polls,
-            max_polls: limit.div_ceil(full_batch),
+            max_polls: if self.polls_in_turn() { 1 } else { limit.div_ceil(full_batch) },
             requested: polling.messages + polling.followers,
             held: self.entries.len() - self.entries.count(Stage::Done),
             totals: self.totals,
@@ -202,6 +202,15 @@ impl Core {
             BackPressureMode::AlwaysPollMaxMessages => limit.max(intake.per_poll.unwrap_or(0)),
             _ => limit,
         }
+    }
+
+    /// The answers to parallel polls can overtake each other. A lone handler is better served by the
+    /// queue's order, where one poll can fill its buffer.
+    fn polls_in_turn(&self) -> bool {
+        let intake = &self.plan.intake;
+        intake.concurrency == 1
+            && intake.mode != BackPressureMode::FixedHighThroughput
+            && self.plan.limits().max_receive_batch >= USUAL_CAPACITY
     }
 
     fn full_batch(&self, limit: usize) -> usize {
