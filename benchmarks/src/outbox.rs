@@ -75,7 +75,7 @@ pub fn compare(runner: &Runner) -> Result<()> {
 
 /// The last action's sample.
 fn run(actions: &[&str], broker: &str, store: &str, count: u64) -> Result<Sample> {
-    let (folder, mut printed) = (tempfile::tempdir()?, Vec::new());
+    let (folder, mut printed) = (tempfile::tempdir_in(".")?, Vec::new());
     for action in actions {
         let path = folder.path().to_string_lossy();
         printed = step(&["outbox-step", action, broker, store, &path, &count.to_string()])?;

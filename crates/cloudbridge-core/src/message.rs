@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::Serialize;
@@ -12,10 +13,11 @@ pub type Headers = BTreeMap<String, String>;
 /// A body, its headers and, for an ordered queue, its group.
 ///
 /// `Debug` shows sizes and header names only, since bodies and header values may be private.
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Clone, Default, Eq)]
 pub struct Message {
     body: Bytes,
-    headers: Headers,
+    /// Clones share these until one changes them, since each try of a send takes a clone.
+    headers: Option<Arc<Headers>>,
     group: Option<String>,
 }
 
@@ -43,7 +45,7 @@ impl Message {
     /// Sets a header.
     #[must_use]
     pub fn with_header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.headers.insert(name.into(), value.into());
+        self.headers_mut().insert(name.into(), value.into());
         self
     }
 
@@ -75,17 +77,17 @@ impl Message {
 
     /// One header's value.
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.headers.get(name).map(String::as_str)
+        self.headers.as_ref()?.get(name).map(String::as_str)
     }
 
     /// All headers.
     pub fn headers(&self) -> &Headers {
-        &self.headers
+        self.headers.as_deref().unwrap_or(const { &Headers::new() })
     }
 
     /// All headers, to change in place.
     pub fn headers_mut(&mut self) -> &mut Headers {
-        &mut self.headers
+        Arc::make_mut(self.headers.get_or_insert_default())
     }
 
     /// The group.
@@ -95,8 +97,14 @@ impl Message {
 
     /// The bytes of the body and of all header names and values.
     pub fn size(&self) -> usize {
-        let headers = self.headers.iter().map(|(name, value)| name.len() + value.len());
+        let headers = self.headers().iter().map(|(name, value)| name.len() + value.len());
         self.body.len() + headers.sum::<usize>()
+    }
+}
+
+impl PartialEq for Message {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.body, self.headers(), &self.group) == (&other.body, other.headers(), &other.group)
     }
 }
 
@@ -104,7 +112,7 @@ impl fmt::Debug for Message {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Message")
             .field("body", &format_args!("{} bytes", self.body.len()))
-            .field("headers", &self.headers.keys())
+            .field("headers", &self.headers().keys())
             .field("group", &self.group)
             .finish()
     }

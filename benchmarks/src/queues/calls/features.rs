@@ -144,7 +144,8 @@ async fn idempotency(cloud: &Cloud, count: u64, is_on: bool) -> Result<()> {
         sum.fetch_add(workload::handle(order).await, Relaxed);
         anyhow::Ok(())
     };
-    let options = if is_on { options().idempotency(Idempotency::new()) } else { options() };
+    let by_id = Idempotency::new().key(|delivery| Some(delivery.id().to_owned()));
+    let options = if is_on { options().idempotency(by_id) } else { options() };
     drain(cloud, count, options, handler).await
 }
 
@@ -159,7 +160,7 @@ async fn inbox(cloud: &Cloud, provider: Provider, count: u64, is_on: bool) -> Re
             let tx =
                 database.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
             let is_new = match is_on {
-                true => inbox.is_new_blocking(&tx)?,
+                true => inbox.key(order.id.to_string()).is_new_blocking(&tx)?,
                 false => tx.prepare_cached(SEE)?.execute([order.id.to_string()])? == 1,
             };
             tx.commit()?;
@@ -175,7 +176,7 @@ async fn inbox(cloud: &Cloud, provider: Provider, count: u64, is_on: bool) -> Re
         async move {
             let mut tx = pool.begin().await?;
             let is_new = match is_on {
-                true => inbox.is_new(&mut tx).await?,
+                true => inbox.key(order.id.to_string()).is_new(&mut tx).await?,
                 false => {
                     sqlx::query(SEE)
                         .bind(order.id.to_string())

@@ -65,6 +65,9 @@ impl<R: Resource> Endpoint<R> {
 
     /// Opens it, and never creates it.
     pub(crate) async fn existing(&self) -> Result<Arc<R::Open>> {
+        if let Some(open) = lock(&self.open).opened() {
+            return Ok(open.clone());
+        }
         let lazy = lock(&self.open).clone();
         lazy.get(|| async { R::open(self).await.map(Arc::new) }).await.cloned()
     }

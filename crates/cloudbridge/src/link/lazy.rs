@@ -23,6 +23,10 @@ impl<T> Default for Lazy<T> {
 }
 
 impl<T> Lazy<T> {
+    pub(super) fn opened(&self) -> Option<&T> {
+        self.value.get()
+    }
+
     pub(super) async fn get<F: Future<Output = Result<T>>>(
         &self,
         open: impl FnOnce() -> F,

@@ -1,13 +1,12 @@
 //! A queue as the place where messages are sent.
 
 use cloudbridge_core::queue::{Outgoing, Queue};
-use futures_util::TryFutureExt;
 
 use super::{Open, QueueRegistry};
 use crate::Result;
 use crate::link::Supervised;
 use crate::send::Draft;
-use crate::send::sender::{BatchLimits, Producer};
+use crate::send::sender::{BatchLimits, Producer, behind_a_failure};
 use crate::telemetry::TraceHeaders;
 
 pub(super) struct QueueProducer(pub(super) Supervised<dyn Queue>);
@@ -45,17 +44,15 @@ pub(super) async fn send(
     trace: Option<&TraceHeaders>,
 ) -> Vec<Result<String>> {
     let capabilities = open.capabilities();
-    let mut sending = open.sender.begin(capabilities.ordering.is_supported() && drafts.len() > 1);
+    let keeps_order = capabilities.ordering.is_supported() && drafts.len() > 1;
+    let mut sending = open.sender.begin(drafts.len(), keeps_order);
     for draft in drafts {
-        sending
-            .add(
-                draft.group(),
-                registry
-                    .claim_check
-                    .prepare(draft, capabilities, &*registry.format)
-                    .map_ok(|it| draft.traced(it, trace, capabilities)),
-            )
-            .await;
+        // Preparing can store a large body.
+        let prepared = match sending.refuses(draft.group()) {
+            true => Err(behind_a_failure()),
+            false => registry.claim_check.prepare(draft, capabilities, &*registry.format).await,
+        };
+        sending.add(draft.group(), prepared.map(|it| draft.traced(it, trace, capabilities))).await;
     }
     sending.finish().await
 }

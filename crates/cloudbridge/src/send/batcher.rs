@@ -1,7 +1,7 @@
 //! Batching in which a lone item waits for nothing, and whatever arrives during a request shares the
 //! next one.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use tokio::runtime::Handle;
@@ -59,12 +59,10 @@ impl<C: Carrier> Batcher<C> {
         let mut state = lock(&self.state);
         state.line.extend(items);
         state.callers += 1;
-        drop(state);
-        self.add_worker();
+        self.add_worker(state);
     }
 
-    fn add_worker(self: &Arc<Self>) {
-        let mut state = lock(&self.state);
+    fn add_worker(self: &Arc<Self>, mut state: MutexGuard<'_, State<C::Item>>) {
         if state.line.len() == 0
             || state.preparing > 0
             || state.workers >= self.limits.parallel.max(1)
@@ -101,7 +99,7 @@ impl<C: Carrier> Worker<C> {
                 tokio::time::sleep(LINGER).await;
             }
             let Some((batch, callers)) = self.next_batch() else { return };
-            self.batcher.add_worker();
+            self.batcher.add_worker(lock(&self.batcher.state));
             let mut expected = 0;
             let count = || expected = callers + lock(&self.batcher.state).callers;
             self.batcher.carrier.carry(batch, count).await;

@@ -4,6 +4,7 @@ mod batcher;
 mod claim_check;
 mod draft;
 mod line;
+mod replies;
 pub(crate) mod sender;
 
 pub(crate) use self::claim_check::ClaimCheck;

@@ -1,14 +1,14 @@
 //! Lets concurrent sends share requests, within the driver's limits of count and bytes.
 
 use std::collections::HashSet;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio::sync::Semaphore;
 
 use super::batcher::{Batcher, Carrier};
 use super::line::Item;
+use super::replies::{Answer, Replies};
 use crate::link::{Caller, Link, Repeat, Tries};
-use crate::support::lock;
 use crate::{Error, ErrorKind, Result};
 
 /// Bytes that may wait to be sent. Past this, `add` waits for room.
@@ -41,101 +41,129 @@ pub(crate) struct BatchLimits {
 
 pub(crate) struct Sender<O: Producer> {
     batcher: Arc<Batcher<Requests<O>>>,
-    room: Arc<Semaphore>,
 }
 
 struct Entry<O: Producer> {
     item: O::Item,
     size: usize,
-    reply: oneshot::Sender<Result<O::Id>>,
-    /// The groups in which an earlier entry of the same call has failed.
-    broken_groups: Option<Arc<Mutex<HashSet<String>>>>,
+    /// Those of its call, and its place among them.
+    replies: Arc<Replies<O::Id>>,
+    place: usize,
     /// The error of an earlier try that may have taken effect, which a later refusal must not hide.
     doubt: Option<Error>,
-    _room: Option<OwnedSemaphorePermit>,
 }
 
 impl<O: Producer> Sender<O> {
     pub(crate) fn new(producer: O, link: &Link) -> Self {
         let (limits, caller) = (producer.limits(), link.caller.clone());
-        let room = Arc::new(Semaphore::new(BUFFER_BYTES as usize));
-        Self { batcher: Batcher::new(Requests { producer, caller }, limits), room }
+        let room = Semaphore::new(BUFFER_BYTES as usize);
+        Self { batcher: Batcher::new(Requests { producer, caller, room }, limits) }
     }
 
     pub(crate) fn producer(&self) -> &O {
         &self.batcher.carrier.producer
     }
 
-    /// With `keeps_order`, nothing of a group is sent after one of its items has failed.
-    pub(crate) fn begin(&self, keeps_order: bool) -> Sending<'_, O> {
-        let (refused_groups, entries, replies) = Default::default();
-        let broken_groups = keeps_order.then(Arc::default);
-        Sending { sender: self, broken_groups, refused_groups, entries, replies }
+    /// Begins a call with `count` items. With `keeps_order`, nothing of a group is sent after one of
+    /// its items has failed.
+    pub(crate) fn begin(&self, count: usize, keeps_order: bool) -> Sending<'_, O> {
+        let (replies, answer) = Replies::new(count, keeps_order);
+        Sending {
+            batcher: &self.batcher,
+            replies,
+            answer,
+            added: 0,
+            keeps_order,
+            refused_groups: HashSet::new(),
+            entries: Vec::with_capacity(count.min(self.producer().limits().max_batch)),
+            taken: Taken { room: &self.batcher.carrier.room, bytes: 0 },
+        }
     }
 }
 
 /// The items of one call.
 pub(crate) struct Sending<'a, O: Producer> {
-    sender: &'a Sender<O>,
-    broken_groups: Option<Arc<Mutex<HashSet<String>>>>,
+    batcher: &'a Arc<Batcher<Requests<O>>>,
+    replies: Arc<Replies<O::Id>>,
+    answer: Answer<O::Id>,
+    added: usize,
+    keeps_order: bool,
     refused_groups: HashSet<String>,
+    /// Those that the batcher does not have yet, and their room.
     entries: Vec<Entry<O>>,
-    replies: Vec<Result<oneshot::Receiver<Result<O::Id>>>>,
+    taken: Taken<'a>,
 }
 
 impl<O: Producer> Sending<'_, O> {
-    pub(crate) async fn add(
-        &mut self,
-        group: Option<&str>,
-        prepare: impl Future<Output = Result<O::Item>>,
-    ) {
-        let group = group.filter(|_| self.broken_groups.is_some());
-        let prepared = match group {
-            Some(group) if self.refused_groups.contains(group) => Err(behind_a_failure()),
-            _ => prepare.await,
-        };
-        let item = match prepared {
+    /// Whether an item of this group would be refused, and so need not be prepared.
+    pub(crate) fn refuses(&self, group: Option<&str>) -> bool {
+        group.is_some_and(|group| self.refused_groups.contains(group))
+    }
+
+    pub(crate) async fn add(&mut self, group: Option<&str>, prepared: Result<O::Item>) {
+        let place = self.added;
+        self.added += 1;
+        let item = match if self.refuses(group) { Err(behind_a_failure()) } else { prepared } {
             Ok(item) => item,
             Err(error) => {
-                self.refused_groups.extend(group.map(str::to_owned));
-                return self.replies.push(Err(error));
+                self.refused_groups.extend(group.filter(|_| self.keeps_order).map(str::to_owned));
+                return self.replies.set(place, None, Err(error));
             }
         };
 
-        let Sender { batcher, room } = self.sender;
-        let size = self.sender.producer().size(&item);
-        let charge = u32::try_from(size + ENTRY_BYTES).unwrap_or(u32::MAX).min(BUFFER_BYTES);
-        let mut permit = room.clone().try_acquire_many_owned(charge).ok();
+        let (room, size) = (self.taken.room, self.batcher.carrier.producer.size(&item));
+        let mut permit = room.try_acquire_many(charge(size)).ok();
         if permit.is_none() {
-            batcher.push(self.entries.drain(..));
-            permit = room.clone().acquire_many_owned(charge).await.ok();
+            self.push();
+            permit = room.acquire_many(charge(size)).await.ok();
         }
-        let ((reply, receiver), broken_groups) = (oneshot::channel(), self.broken_groups.clone());
-        self.entries.push(Entry { item, size, reply, broken_groups, doubt: None, _room: permit });
-        self.replies.push(Ok(receiver));
+        permit.into_iter().for_each(|permit| permit.forget());
+        self.taken.bytes += charge(size) as usize;
+        self.entries.push(Entry { item, size, replies: self.replies.clone(), place, doubt: None });
+    }
+
+    fn push(&mut self) {
+        self.batcher.push(self.entries.drain(..));
+        self.taken.bytes = 0;
     }
 
     /// A result for each item, in the order in which they were added.
-    pub(crate) async fn finish(self) -> Vec<Result<O::Id>> {
-        self.sender.batcher.push(self.entries);
-        let mut results = Vec::with_capacity(self.replies.len());
-        for reply in self.replies {
-            results.push(async { reply?.await.unwrap_or_else(|_| Err(abandoned())) }.await);
-        }
-        results
+    pub(crate) fn finish(mut self) -> impl Future<Output = Vec<Result<O::Id>>> + use<O> {
+        self.push();
+        self.answer.wait()
+    }
+}
+
+/// The room that an item of this size takes.
+fn charge(size: usize) -> u32 {
+    u32::try_from(size + ENTRY_BYTES).unwrap_or(u32::MAX).min(BUFFER_BYTES)
+}
+
+/// Gives back the room of many entries at once, however their call or request ends.
+struct Taken<'a> {
+    room: &'a Semaphore,
+    bytes: usize,
+}
+
+impl Drop for Taken<'_> {
+    fn drop(&mut self) {
+        self.room.add_permits(self.bytes);
     }
 }
 
 struct Requests<O> {
     producer: O,
     caller: Caller,
+    room: Semaphore,
 }
 
 impl<O: Producer> Carrier for Requests<O> {
     type Item = Entry<O>;
 
     async fn carry(&self, mut batch: Vec<Entry<O>>, mut answering: impl FnMut() + Send) {
-        for entry in batch.extract_if(.., |entry| entry.is_behind_a_failure()) {
+        let bytes = batch.iter().map(|entry| charge(entry.size) as usize).sum();
+        let _taken = Taken { room: &self.room, bytes };
+        for entry in batch.extract_if(.., |entry| entry.replies.has_broken(entry.group())) {
             entry.finish(Err(behind_a_failure()));
         }
         let mut tries = self.caller.tries(Repeat::Send);
@@ -196,25 +224,11 @@ impl<O: Producer> Item for Entry<O> {
 }
 
 impl<O: Producer> Entry<O> {
-    fn is_behind_a_failure(&self) -> bool {
-        let broken = self.broken_groups.as_ref().zip(self.group());
-        broken.is_some_and(|(broken, group)| lock(broken).contains(group))
-    }
-
     fn finish(self, result: Result<O::Id>) {
-        if let (Err(_), Some(broken), Some(group)) = (&result, &self.broken_groups, self.group()) {
-            lock(broken).insert(group.to_owned());
-        }
-        if let Err(Err(error)) = self.reply.send(result) {
-            tracing::warn!("a send failed after its caller stopped waiting: {error:#}");
-        }
+        self.replies.set(self.place, self.group(), result);
     }
 }
 
 pub(crate) fn behind_a_failure() -> Error {
     Error::new(ErrorKind::Conflict, "not sent, because an earlier message of its group failed")
-}
-
-fn abandoned() -> Error {
-    Error::new(ErrorKind::Other, "the runtime shut down, so the outcome is unknown")
 }

@@ -1,7 +1,6 @@
 //! Puts records, and keeps those of each key in order.
 
 use std::collections::{HashMap, HashSet};
-use std::future::ready;
 use std::sync::Arc;
 
 use cloudbridge_core::stream::{MAX_KEY_CHARS, NewRecord, RecordId, Stream};
@@ -89,11 +88,11 @@ async fn together(
     records: Vec<&NewRecord>,
     is_grouped: bool,
 ) -> Vec<Result<RecordId>> {
-    let mut sending = open.sender.begin(is_grouped);
+    let mut sending = open.sender.begin(records.len(), is_grouped);
     for record in records {
         let checked = check(open, &record.key, record.body.len());
         let item = checked.map(|()| Outgoing { record: record.clone(), is_grouped });
-        sending.add(Some(&record.key), ready(item)).await;
+        sending.add(Some(&record.key), item).await;
     }
     sending.finish().await
 }

@@ -23,7 +23,7 @@ impl TraceHeaders {
     }
 
     pub(crate) fn take_from(message: &mut Message) -> Option<Self> {
-        let headers = message.headers_mut();
+        let headers = Self::is_in(message).then(|| message.headers_mut())?;
         Some(Self { parent: headers.remove(PARENT)?, state: headers.remove(STATE) })
     }
 

@@ -28,17 +28,16 @@ pub(crate) fn wrap(
         message.headers_mut().retain(|name, _| !is_types(name));
     }
 
-    let group = message.group().map(str::to_owned);
-    if capabilities.ordering.is_supported() {
-        let on_wire = match &group {
-            Some(group) => legal_id(group, limits),
-            None => Uuid::new_v4().to_string(),
-        };
-        packed.group = group.filter(|group| *group != on_wire);
-        message = message.with_group(on_wire);
-    } else {
-        packed.group = group;
-        message = message.without_group();
+    let is_ordered = capabilities.ordering.is_supported();
+    match message.group() {
+        Some(group) if is_ordered && (limits.accepts_id)(group) => {}
+        Some(group) => {
+            let on_wire = is_ordered.then(|| legal_id(group, limits));
+            packed.group = Some(group.to_owned());
+            message = on_wire.into_iter().fold(message.without_group(), Message::with_group);
+        }
+        None if is_ordered => message = message.with_group(Uuid::new_v4().to_string()),
+        None => {}
     }
 
     let marks = [
@@ -47,7 +46,8 @@ pub(crate) fn wrap(
         attempts.map(|note| (CARRIED_ATTEMPTS, note)),
     ];
     // The driver reads this header and does not send it on, so no limit applies to it.
-    let types = limits.types_header.and_then(|name| message.headers_mut().remove_entry(name));
+    let types = limits.types_header.filter(|name| message.header(name).is_some());
+    let types = types.and_then(|name| message.headers_mut().remove_entry(name));
     // Only a wrapping that could not be undone goes out as it came.
     if unreadable.is_none() || message.header(WRAP).is_none() {
         let room = limits.max_headers.saturating_sub(marks.iter().flatten().count());
@@ -63,8 +63,7 @@ pub(crate) fn wrap(
         let problem = format!("the message is {size} bytes{wrapped}, and the limit is {max}");
         return Err(Error::new(ErrorKind::TooLarge, problem));
     }
-    message.headers_mut().extend(types);
-    Ok(message)
+    Ok(types.into_iter().fold(message, |message, (name, value)| message.with_header(name, value)))
 }
 
 /// How much smaller the headers are on the wire, if all that may be binary are. Only the driver
@@ -91,11 +90,15 @@ fn fit(
     limits: &Limits,
 ) -> Result<Message> {
     // A header of the user's that has one of these names would be taken for ours.
-    let cannot_travel = |name: &String, value: &mut String| {
-        [WRAP, NOT_BEFORE, ONLY_FOR, CARRIED_ATTEMPTS].contains(&name.as_str())
+    let cannot_travel = |name: &str, value: &str| {
+        [WRAP, NOT_BEFORE, ONLY_FOR, CARRIED_ATTEMPTS].contains(&name)
             || !(limits.accepts_header)(name, value)
     };
-    packed.headers = message.headers_mut().extract_if(.., cannot_travel).collect();
+    // Changing the headers copies them, which most messages can do without.
+    if message.headers().iter().any(|(name, value)| cannot_travel(name, value)) {
+        let headers = message.headers_mut();
+        packed.headers = headers.extract_if(.., |name, value| cannot_travel(name, value)).collect();
+    }
     let body_travels = (limits.accepts_body)(message.body());
     let nothing_packed = |packed: &Packed| packed.headers.is_empty() && packed.group.is_none();
     let stored = packed.stored_bytes.map(|size| format!(";stored={size}")).unwrap_or_default();
