@@ -14,7 +14,7 @@ use crate::error::translate;
 /// The first key of our advisory locks: `cbob` in ASCII.
 const LOCKS: i32 = 0x6362_6f62;
 const COLUMNS: &str = "id, queue, group_name, deduplication_id, delay_ms, attempts, last_error,
-    headers, format, (extract(epoch FROM clock_timestamp() - created_at) * 1000)::bigint AS age";
+    headers, format, (date_part('epoch', clock_timestamp() - created_at) * 1000)::bigint";
 
 pub(crate) struct PostgresOutbox {
     pub(crate) database: Database,
@@ -171,17 +171,17 @@ impl OutboxStore for PostgresOutbox {
     }
 }
 
+/// Reads [`COLUMNS`], and then the body.
 fn row(columns: &PgRow) -> sqlx::Result<Row> {
-    let group: Option<String> = columns.try_get("group_name")?;
-    let message = Message::new(columns.try_get::<Vec<u8>, _>("body")?);
+    let group: Option<String> = columns.try_get(2)?;
+    let message = Message::new(columns.try_get::<Vec<u8>, _>(10)?);
     let message = group.into_iter().fold(message, Message::with_group);
-    let mut record =
-        Record::new(columns.try_get("queue")?, message, columns.try_get("deduplication_id")?);
-    record.delay = duration(columns.try_get("delay_ms")?);
-    let mut row = Row::new(columns.try_get("id")?, record, duration(columns.try_get("age")?));
-    row.attempts = columns.try_get::<i32, _>("attempts")?.unsigned_abs();
-    row.last_error = columns.try_get("last_error")?;
-    Ok(row.with_headers_json(columns.try_get("headers")?, columns.try_get("format")?))
+    let mut record = Record::new(columns.try_get(1)?, message, columns.try_get(3)?);
+    record.delay = duration(columns.try_get(4)?);
+    let mut row = Row::new(columns.try_get(0)?, record, duration(columns.try_get(9)?));
+    row.attempts = columns.try_get::<i32, _>(5)?.unsigned_abs();
+    row.last_error = columns.try_get(6)?;
+    Ok(row.with_headers_json(columns.try_get(7)?, columns.try_get(8)?))
 }
 
 #[async_trait]

@@ -23,8 +23,13 @@ SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     q cloudbridge_queues := cloudbridge_enter(queue_name, false);
     t timestamptz := clock_timestamp();
-    run record;
+    runs record;
     mask bit varying;
+    rest bit varying;
+    -- The runs that only lose some bits, with the bits that stay, and those of them that have returns.
+    thinned tid[];
+    rests bit varying[];
+    with_returns tid[] := '{}';
     freed record;
     tokens bytea[];
     floors bigint[];
@@ -38,25 +43,44 @@ DECLARE
     routed record;
     has_followers boolean := false;
 BEGIN
+    -- They are locked in the order of their numbers, so that two calls cannot deadlock.
+    SELECT array_agg(place) AS places, array_agg(held) AS helds, array_agg(tails) AS tails INTO runs
+    FROM unnest(numbers, ends) AS lease (its_number, its_end) LEFT JOIN LATERAL (
+        SELECT ctid AS place, held, tails FROM cloudbridge_runs
+        WHERE queue = q.id AND kind = 'lease' AND at BETWEEN its_end AND its_end
+            AND number = its_number
+        ORDER BY at FOR UPDATE
+    ) AS run ON true;
     FOR n IN 1..cardinality(numbers) LOOP
-        SELECT ctid AS place, held, tails INTO run FROM cloudbridge_runs
-        WHERE queue = q.id AND kind = 'lease' AND at BETWEEN ends[n] AND ends[n]
-            AND number = numbers[n]
-        ORDER BY at FOR UPDATE;
-        IF FOUND THEN
+        IF runs.places[n] IS NOT NULL THEN
             mask := masks[n]::bit varying;
-            IF bit_count(mask & ~run.held) > 0 THEN
-                loose := loose || cloudbridge_masked(run.place, mask & ~run.held);
+            rest := runs.helds[n] & ~mask;
+            IF bit_count(mask & ~runs.helds[n]) > 0 THEN
+                loose := loose || cloudbridge_masked(runs.places[n], mask & ~runs.helds[n]);
             END IF;
-            freed := cloudbridge_let_go(run.place, run.held, run.tails, mask, keeps[n]);
-            tokens := tokens || freed.names;
-            floors := floors || freed.floors;
+            IF bit_count(rest) = 0 OR bit_count(runs.tails[n] & ~rest) > 0 THEN
+                freed := cloudbridge_let_go(runs.places[n], runs.helds[n], runs.tails[n], mask, keeps[n]);
+                tokens := tokens || freed.names;
+                floors := floors || freed.floors;
+            ELSE
+                thinned := thinned || runs.places[n];
+                rests := array_append(rests, rest);
+                IF keeps[n] THEN
+                    with_returns := with_returns || runs.places[n];
+                END IF;
+            END IF;
         ELSE
             loose := loose || ids[coalesce(lasts[n - 1], 0) + 1:lasts[n]];
         END IF;
         loose_leases := loose_leases
             || array_fill(numbers[n], ARRAY[cardinality(loose) - cardinality(loose_leases)]);
     END LOOP;
+    -- On an ordered queue a call meets many runs, and a statement for each would be most of its cost.
+    IF thinned IS NOT NULL THEN
+        UPDATE cloudbridge_runs SET held = rests[array_position(thinned, ctid)],
+            has_returns = has_returns OR ctid = ANY (with_returns)
+        WHERE ctid = ANY (thinned);
+    END IF;
 
     IF loose <> '{}' THEN
         SELECT array_agg(entry.id) FILTER (WHERE message.id IS NULL),

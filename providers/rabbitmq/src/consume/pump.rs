@@ -30,6 +30,10 @@ const MAX_IN_FLIGHT_WAIT: Duration = Duration::from_secs(1);
 /// messages are at the head of the queue. The rest are left alone, because a server that has crashed
 /// says this of its whole backlog.
 const MAX_RECOUNTS: usize = 1000;
+/// From this many messages a second, deliveries are left to gather for a moment. Waking the engine
+/// for every few would cost more than handling them.
+const FLOOD: usize = 10_000;
+const GATHERING: Duration = Duration::from_millis(1);
 
 pub(super) struct Pump {
     channel: Arc<ConsumerChannel>,
@@ -107,6 +111,9 @@ impl Pump {
                         deliveries.push(more);
                     }
                     self.admit(deliveries, window).await?;
+                    if !channel.is_ordered() && channel.state().window.expected_demand >= FLOOD {
+                        sleep(GATHERING).await;
+                    }
                 }
                 () = channel.wanted.notified() => {}
                 () = closing.cancelled() => {}

@@ -130,6 +130,11 @@ impl Flow {
         Self { since: now, passed_before: 0, last: 0 }
     }
 
+    /// How many would pass in this time.
+    pub(super) fn within(&self, time: Duration) -> usize {
+        (self.last as f64 * time.div_duration_f64(FLOW_PERIOD)) as usize
+    }
+
     /// `passed` counts from the listener's start.
     fn observe(&mut self, passed: u64, now: Instant) {
         let elapsed = now - self.since;

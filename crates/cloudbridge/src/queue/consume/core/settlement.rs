@@ -13,8 +13,8 @@ use crate::handler::{DeadLetter, REST};
 /// The most settle requests, and apart from them renewals, that are out at once.
 pub(crate) const PARALLEL_CALLS: usize = 16;
 /// A part of a batch that is urgent leaves while fewer calls than this are out. With one, a few
-/// groups would wait for each other's answers.
-const PARTIAL_CALLS: usize = 4;
+/// groups would wait for each other's answers. With more, calls are small and wait for each other's locks.
+const PARTIAL_CALLS: usize = 2;
 /// Among quick handlers, it waits for company until it has one part in this many of what is in flight.
 const COHORTS: usize = 2;
 /// The longest that it waits for that. A handler counts as quick if it takes less.
@@ -81,7 +81,7 @@ impl Core {
 
     /// Removes the original of a dead letter.
     pub(super) fn remove(&mut self, key: Key, removal: Removal) {
-        self.outbox.is_urgent = true;
+        self.hurry();
         self.set_stuck(key, None);
         match removal {
             Removal::Ack => {
@@ -142,6 +142,14 @@ impl Core {
         }
     }
 
+    /// Sends a release or a removal soon. Under load that is with the next full batch of acks, unless
+    /// a group waits for it.
+    fn hurry(&mut self) {
+        let batch = self.plan.limits().max_settle_batch;
+        let fills_soon = self.polling.flow.within(LINGER) >= batch && self.jobs > 0;
+        self.outbox.is_urgent |= self.plan.ordered || !fills_soon;
+    }
+
     /// Whether many more outcomes are a moment away. Each call costs a store a commit, so a few large
     /// ones are through sooner than many small ones.
     fn gathers(&mut self) -> bool {
@@ -175,7 +183,7 @@ impl Core {
             } else {
                 let after = after.min(self.plan.limits().max_release_delay);
                 let (action, due) = (queue::Action::Release { after, counts }, self.now + after);
-                self.outbox.is_urgent = true;
+                self.hurry();
                 self.request(key, action, None, Ending::Return { due }, false);
             }
             false
