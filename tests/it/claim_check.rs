@@ -166,15 +166,25 @@ async fn a_dead_letter_publisher_of_the_applications_gets_the_body() {
 #[tokio::test(start_paused = true)]
 async fn stored_bodies_count_against_a_listeners_memory() {
     let cloud = narrow().build().await.unwrap();
-    send(&cloud, "q", vec![Message::from("x".repeat(2 << 20)); 30]).await;
+    let fill = || send(&cloud, "q", vec![Message::from("x".repeat(2 << 20)); 30]);
+    let options = || options().concurrency(30).max_buffered_bytes(5 << 20);
     let gauge = Arc::new(Gauge::default());
     let busy = gauge.clone();
     let handler = move |_: Bytes| {
         let busy = busy.clone();
         async move { busy.during(tokio::time::sleep(secs(1))).await }
     };
-    drain(&cloud, "q", options().concurrency(30).max_buffered_bytes(3 << 20), handler).await;
-    assert!((1..=10).contains(&gauge.peak()), "{}", gauge.peak());
+    fill().await;
+    drain(&cloud, "q", options(), handler).await;
+    // The third is the one that passes the budget.
+    assert_eq!(gauge.peak(), 3);
+
+    let sizes = Log::new();
+    let seen = sizes.clone();
+    fill().await;
+    let handler = move |Batch(all): Batch<Bytes>| std::future::ready(seen.push(all.len()));
+    drain(&cloud, "q", options(), handler).await;
+    assert_eq!((sizes.entries().iter().sum(), sizes.entries().into_iter().max()), (30, Some(3)));
 }
 
 #[derive(BabelMessage, serde::Deserialize, serde::Serialize)]

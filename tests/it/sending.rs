@@ -117,6 +117,21 @@ async fn tasks_that_send_one_after_another_stay_in_one_request() {
     assert!(spy.sends.len() <= 52, "{:?}", spy.sends.entries());
 }
 
+#[tokio::test(start_paused = true)]
+async fn sends_that_are_given_up_leave_their_room_to_others() {
+    let (cloud, spy) = spied(Broker::Full).await;
+    let (queue, body) = (cloud.queue("q"), Bytes::from(vec![b'x'; 1 << 20]));
+    spy.add_latency(secs(1));
+    // More than may wait, so each call is dropped with only a part of it on its way.
+    for _ in 0..3 {
+        let batch = queue.send_batch(vec![body.clone(); 40]);
+        assert!(tokio::time::timeout(millis(1), batch).await.is_err());
+        tokio::time::sleep(secs(60)).await;
+    }
+    assert_eq!(spy.sends.entries().iter().sum::<usize>(), 3 * 31);
+    assert_eq!(kinds(&queue.send_batch(vec![body; 40]).await), [None; 40]);
+}
+
 type Sent = Result<Vec<Result<String>>>;
 
 /// Fails each of these bodies once, with this kind, in requests of two.

@@ -3,7 +3,8 @@
 use anyhow::{Result, bail};
 use bullmq::options::RedisConnectionOptions;
 use bullmq::worker::{CancellationToken, WorkerEvent};
-use bullmq::{BulkJob, Job, Queue, QueueOptions, RemoveOnFinish, Worker, WorkerOptions};
+use bullmq::types::RemoveOnFinish;
+use bullmq::{BulkJob, Job, Queue, QueueOptions, Worker, WorkerOptions};
 
 use crate::sample::measure;
 use crate::tally::{self, batches};

@@ -30,6 +30,15 @@ pub fn sends(runner: &Runner, provider: Provider) -> Result<Vec<Target>> {
     let by_hand = |batch| move |count| once(provider, Task::FillByHand { count, batch });
     let singly = |tasks| move |count| once(provider, Task::SendSingly { count, tasks });
     let few = |subject| Subject { count: BACKLOG / 20, ..subject };
+    if provider == Provider::Sqs {
+        let [_, cohort, _, _] = runner.medians([
+            few(subject("Single sends from 1 task", &singly(1))),
+            subject("Single sends from 64 tasks", &singly(CONCURRENCY)),
+            subject("16 loops that send 10 at a time", &by_hand(10)),
+            subject("`send_batch` of 256", &|count| once(provider, Task::SendBatches { count })),
+        ])?;
+        return Ok(vec![("requests for each send".into(), cohort.requests, AtMost(0.12))]);
+    }
     let [raw_lone, lone, raw_cohort, cohort, raw_batches, batches] = runner.medians([
         few(subject("A loop that sends 1 at a time", &by_hand(1))),
         few(subject("Single sends from 1 task", &singly(1))),
@@ -39,9 +48,6 @@ pub fn sends(runner: &Runner, provider: Provider) -> Result<Vec<Target>> {
         subject("A loop that sends 256 at a time", &by_hand(SEND_BATCH)),
         subject("`send_batch` of 256", &|count| once(provider, Task::SendBatches { count })),
     ])?;
-    if provider == Provider::Sqs {
-        return Ok(vec![("requests for each send".into(), cohort.requests, AtMost(0.12))]);
-    }
     Ok(vec![
         ("a lone send, of the raw call".into(), lone.rate / raw_lone.rate, AtLeast(0.8)),
         ("64 tasks, of a loop of 64".into(), cohort.rate / raw_cohort.rate, AtLeast(0.8)),

@@ -141,3 +141,18 @@ impl From<Bytes> for Message {
         Self::new(body)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_change_to_a_clones_headers_is_its_own() {
+        let original = Message::from("x").with_header("tenant", "a");
+        let mut clone = original.clone();
+        clone.headers_mut().clear();
+        assert_eq!(original.header("tenant"), Some("a"));
+        assert_eq!(clone, Message::from("x"));
+        assert_ne!(clone, original);
+    }
+}

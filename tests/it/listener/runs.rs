@@ -133,3 +133,20 @@ async fn runs_go_back_when_handlers_turn_slow() {
     let leased = counts(&cloud, QUEUE).await[1];
     assert!(leased <= 8 * 40, "{leased}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn under_load_releases_and_dead_letters_share_the_calls_of_acks() {
+    let store = Arc::new(Store::default());
+    let cloud = faulty_builder(store.clone()).build().await.unwrap();
+    send(&cloud, "q", numbers(50_000)).await;
+    let handler = async |body: String| {
+        sleep(millis(1)).await;
+        if body.ends_with('0') { Err("no") } else { Ok(()) }
+    };
+    let options = options().concurrency(200).max_attempts(2).backoff(millis(50));
+    drain(&cloud, "q", options, handler).await;
+    let letters = cloud.queue("q").dead_letters().await.unwrap().stats().await.unwrap();
+    assert_eq!(letters.total(), 5000);
+    let settles = store.settles.load(Relaxed);
+    assert!(settles <= 0, "{settles}");
+}

@@ -37,7 +37,7 @@ impl Client {
     async fn create_table(&mut self) -> Result<()> {
         match self {
             Self::Sqlite(it) => it.execute_batch(TABLE)?,
-            Self::Postgres(it) => drop(sqlx::raw_sql(TABLE).execute(it).await?),
+            Self::Postgres(it) => _ = sqlx::raw_sql(TABLE).execute(it).await?,
             Self::Redis(_) => {}
         }
         Ok(())
@@ -47,7 +47,7 @@ impl Client {
         let (key, value) = (id.to_string(), workload::body(id, BYTES));
         match self {
             Self::Sqlite(it) => drop(it.prepare_cached(PUT)?.execute([key, value])?),
-            Self::Postgres(it) => drop(sqlx::query(PUT).bind(key).bind(value).execute(it).await?),
+            Self::Postgres(it) => _ = sqlx::query(PUT).bind(key).bind(value).execute(it).await?,
             Self::Redis(it) => redis::cmd("SET").arg(key).arg(value).exec_async(it).await?,
         }
         Ok(())

@@ -36,15 +36,22 @@ impl Core {
 
     pub(super) fn dispatch(&mut self) {
         let (mut runnable, mut batched) = (std::mem::take(&mut self.runnable), Vec::new());
+        // A poll cannot know how large the bodies in object storage are, so their budget applies here.
+        let (mut fetched, mut is_full) = (self.entries.fetched, false);
         runnable.retain(|&key| {
             let is_ready = |entry: &&Entry| matches!(entry.state, State::Ready);
             let Some(entry) = self.entries.get(key).filter(is_ready) else { return false };
-            let is_held_back = !self.may_start(entry) || self.suspects.holds_back(entry);
+            let to_fetch = entry.to_fetch();
+            is_full |= to_fetch > 0 && fetched >= self.plan.intake.max_bytes;
+            let is_held_back = is_full || !self.may_start(entry) || self.suspects.holds_back(entry);
             if entry.flags.is_suspect && self.may_start(entry) {
                 self.examine_suspect(key);
+                return false;
             } else if is_held_back {
                 return true;
-            } else if self.plan.intake.batch.is_some() {
+            }
+            fetched += to_fetch;
+            if self.plan.intake.batch.is_some() {
                 batched.push(key);
             } else {
                 self.run_single(key);
@@ -89,6 +96,7 @@ impl Core {
     fn member(&mut self, key: Key) -> Option<Member> {
         self.entries.set_state(key, State::Dispatched);
         self.entries.in_jobs += 1;
+        self.entries.fetched += self.entries.get(key)?.to_fetch();
         let entry = self.entries.get_mut(key)?;
         entry.flags.is_in_job = true;
         let attempt = entry.attempts.failures.saturating_add(1);
@@ -145,6 +153,7 @@ impl Core {
         self.jobs -= 1;
         self.entries.in_jobs -= keys.len();
         for &key in keys {
+            self.entries.fetched -= self.entries.get(key).map_or(0, Entry::to_fetch);
             let Some(entry) = self.entries.get_mut(key) else { continue };
             (entry.flags.is_in_job, entry.flags.is_prefetched) = (false, false);
             match entry.state {

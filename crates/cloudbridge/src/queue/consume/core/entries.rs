@@ -160,6 +160,11 @@ impl Entry {
         !self.flags.is_in_job && matches!(self.state.stage(), Stage::Settling | Stage::Done)
     }
 
+    /// The size of its body, if that is in object storage.
+    pub(super) fn to_fetch(&self) -> usize {
+        self.held.unwrapped.stored_bytes.map_or(0, |_| self.size)
+    }
+
     /// Nothing is being done with it.
     pub(super) fn is_idle(&self) -> bool {
         matches!(self.state, State::Behind | State::Ready | State::Waiting { .. })
@@ -174,6 +179,8 @@ pub(super) struct Entries {
     pub(super) bytes: usize,
     /// How many have `is_in_job`.
     pub(super) in_jobs: usize,
+    /// The bytes that those fetch from object storage.
+    pub(super) fetched: usize,
 }
 
 impl Entries {
