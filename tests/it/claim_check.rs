@@ -182,7 +182,10 @@ async fn stored_bodies_count_against_a_listeners_memory() {
     let sizes = Log::new();
     let seen = sizes.clone();
     fill().await;
-    let handler = move |Batch(all): Batch<Bytes>| std::future::ready(seen.push(all.len()));
+    let handler = move |Batch(all): Batch<Message>| {
+        seen.push(all.len());
+        std::future::ready(())
+    };
     drain(&cloud, "q", options(), handler).await;
     assert_eq!((sizes.entries().iter().sum(), sizes.entries().into_iter().max()), (30, Some(3)));
 }

@@ -185,14 +185,18 @@ struct Timed {
     rows: MemoryOutbox,
     sizes: Arc<Mutex<Vec<usize>>>,
     millis: Arc<AtomicU64>,
+    /// Held while a backlog is written, so that the relay finds all of it at once.
+    writing: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Timed {
     /// The largest batch in which `count` more rows have gone, and the last but one.
     async fn relay(&self, outbox: &Outbox, count: usize) -> (usize, usize) {
+        let writing = self.writing.lock().await;
         for body in numbers(count) {
             outbox.write(&self.rows, "q", Message::from(body)).await.unwrap();
         }
+        drop(writing);
         sleep(secs(600)).await;
         let sizes = std::mem::take(&mut *self.sizes.lock().unwrap());
         assert_eq!(sizes.iter().sum::<usize>(), count);
@@ -203,6 +207,7 @@ impl Timed {
 #[async_trait]
 impl OutboxStore for Timed {
     async fn claim(&self, claim: Claim) -> Result<Vec<Row>> {
+        let _whole = self.writing.lock().await;
         self.rows.claim(claim).await
     }
 
