@@ -22,6 +22,7 @@ const LARGE: u64 = 1_000_000;
 
 const SEND: &str = "`send --file`";
 const LISTEN: &str = "`listen` to a file";
+const PIPE: &str = "`listen` to a pipe";
 
 #[derive(Args)]
 pub struct Program {
@@ -67,11 +68,11 @@ impl Program {
         let cpu = |name| {
             large.iter().find(|it| it.0 == name).map(|it| it.1.cpu).context("it did not run")
         };
-        runner.judge(&[(
-            "listen, of the CPU of send --file",
-            cpu(LISTEN)? / cpu(SEND)?,
-            Bound::AtMost(2.0),
-        )])
+        let of_send = |name| {
+            let target = format!("{name}, of the CPU of {SEND}");
+            anyhow::Ok((target, cpu(name)? / cpu(SEND)?, Bound::AtMost(2.0)))
+        };
+        runner.judge(&[of_send(LISTEN)?, of_send(PIPE)?])
     }
 }
 
@@ -99,7 +100,7 @@ impl Pass {
         self.time("`listen --json` to a file", "--json listen a --until-empty")?;
         self.call("send a --file lines")?;
         let (mut command, mut lines) = (self.command("listen a --until-empty"), 0);
-        self.measure("`listen` to a pipe", || {
+        self.measure(PIPE, || {
             let mut child = command.stdout(Stdio::piped()).spawn()?;
             lines = BufReader::new(child.stdout.take().context("no pipe")?).lines().count();
             Ok(child.wait().map(drop)?)

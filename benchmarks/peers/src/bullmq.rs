@@ -2,8 +2,8 @@
 
 use anyhow::{Result, bail};
 use bullmq::options::RedisConnectionOptions;
-use bullmq::worker::{CancellationToken, WorkerEvent};
 use bullmq::types::RemoveOnFinish;
+use bullmq::worker::{CancellationToken, WorkerEvent};
 use bullmq::{BulkJob, Job, Queue, QueueOptions, Worker, WorkerOptions};
 
 use crate::sample::measure;

@@ -13,7 +13,11 @@ pub(crate) struct OwnServer {
 
 impl OwnServer {
     pub(crate) async fn start(entry: &str) -> Self {
-        let port = super::port(entry) + 100;
+        Self::start_on(entry, super::port(entry) + 100).await
+    }
+
+    /// For an entry that another test has its own server of.
+    pub(crate) async fn start_on(entry: &str, port: u16) -> Self {
         let mut testbed = Command::new(super::root().join("testbed/run"));
         testbed.args(["own", entry, &port.to_string()]);
         let mut testbed = testbed.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();

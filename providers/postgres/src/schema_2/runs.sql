@@ -33,10 +33,15 @@ BEGIN
     END IF;
 END $$;
 
--- What a client remembers of ids and transactions holds only for these tables and this server.
+-- What a client remembers of ids and transactions holds only for these tables and this server, and
+-- until a crash, after which it can draw them again. The postmaster outlasts a backend's crash, but
+-- the statistics do not. Before PostgreSQL 15 those are too slow to read.
 CREATE OR REPLACE FUNCTION cloudbridge_era() RETURNS text LANGUAGE sql STABLE AS $$
     SELECT 'cloudbridge_stored'::regclass::oid::text || ' '
-        || extract(epoch FROM pg_postmaster_start_time())::text
+        || extract(epoch FROM greatest(pg_postmaster_start_time(), CASE
+            WHEN current_setting('server_version_num')::integer >= 150000
+            THEN pg_stat_get_bgwriter_stat_reset_time()
+        END))::text
 $$;
 
 -- Advances a bookmark, which is a snapshot and the time of the first run of each kind that it saw.

@@ -11,7 +11,7 @@ use futures_util::future::join_all;
 
 use super::{Postgres, builder, number, pool};
 use crate::support::{Log, Warnings, assert_says, counts, listen, millis, numbers, secs, send};
-use crate::testbed::{self, Cable, finish, quick, soon};
+use crate::testbed::{self, Cable, OwnServer, finish, quick, soon};
 
 const WAITING_FOR_KEYS: &str =
     "SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = 'cloudbridge_kv'::regclass";
@@ -202,4 +202,33 @@ async fn a_server_setting_that_can_lose_sends_is_reported_unless_the_url_chose_i
     let url = format!("postgres://{name}@127.0.0.1:{}/postgres", testbed::port("postgresql"));
     builder(&url).build().await.unwrap().queue_names().await.unwrap();
     assert_says(warnings.text(), &["synchronous_commit off", "lose confirmed sends"]);
+}
+
+/// With `synchronous_commit` off, ids below a listener's horizon can then be drawn again.
+#[tokio::test]
+async fn a_backends_crash_ends_the_era_of_what_listeners_remember() {
+    let server = OwnServer::start_on("postgresql", testbed::port("postgresql") + 105).await;
+    let url = format!("postgres://postgres@127.0.0.1:{}/postgres?sslmode=disable", server.port);
+    let cloud = builder(&url).build().await.unwrap();
+    cloud.queue("q").create().await.unwrap();
+    let pool = pool(&cloud);
+    let ask = async || {
+        let query = "SELECT cloudbridge_era(), pg_postmaster_start_time()::text";
+        sqlx::query_as::<_, (String, String)>(query).fetch_one(&pool).await
+    };
+    let (era, started) = ask().await.unwrap();
+    assert_eq!(ask().await.unwrap().0, era);
+
+    let crash = "DO $$ BEGIN
+        EXECUTE format('COPY (SELECT) TO PROGRAM %L', 'kill -9 ' || pg_backend_pid());
+    END $$";
+    sqlx::raw_sql(crash).execute(&pool).await.unwrap_err();
+    soon(async {
+        while !ask().await.is_ok_and(|now| now.0 != era) {
+            tokio::time::sleep(millis(20)).await;
+        }
+    })
+    .await;
+    assert_eq!(ask().await.unwrap().1, started);
+    server.stop().await;
 }
