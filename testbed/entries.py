@@ -107,7 +107,9 @@ class Entry:
         # With a target folder of its own, since its crates have the names and versions of ours.
         crate = ("--path", source / "crates/cloudbridge-cli", "--target-dir", source / "target")
         features = ("--no-default-features", "--features", "postgres,redis")
-        self.call("cargo", "install", "--locked", "--debug", "--root", self.folder, *crate, *features)
+        self.call(
+            "cargo", "install", "--locked", "--debug", "--root", self.folder, *crate, *features
+        )
         shutil.rmtree(source)
 
     def unpack_debian(self) -> None:

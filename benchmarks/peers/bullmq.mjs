@@ -9,12 +9,17 @@ const connection = { url };
 async function fill() {
   const queue = new Queue("jobs", { connection });
   for (const orders of batches()) {
-    await queue.addBulk(orders.map((data) => ({ name: "order", data, opts: { removeOnComplete: true } })));
+    await queue.addBulk(
+      orders.map((data) => ({ name: "order", data, opts: { removeOnComplete: true } })),
+    );
   }
 }
 
 function drain() {
-  const worker = new Worker("jobs", (job) => handle(job.data), { connection, concurrency: CONCURRENCY });
+  const worker = new Worker("jobs", (job) => handle(job.data), {
+    connection,
+    concurrency: CONCURRENCY,
+  });
   return allCompleted((completed, failed) => worker.on("completed", completed).on("error", failed));
 }
 

@@ -17,7 +17,11 @@ async function fill() {
 }
 
 function drain() {
-  const worker = new Worker({ queue, concurrency: CONCURRENCY, handler: (job) => handle(job.data) });
+  const worker = new Worker({
+    queue,
+    concurrency: CONCURRENCY,
+    handler: (job) => handle(job.data),
+  });
   return allCompleted((completed, failed) => worker.on("completed", completed).on("error", failed));
 }
 

@@ -60,5 +60,7 @@ export async function run(fill, drain) {
  */
 export function allCompleted(subscribe) {
   let completed = 0;
-  return new Promise((resolve, reject) => subscribe(() => ++completed === count && resolve(), reject));
+  return new Promise((resolve, reject) =>
+    subscribe(() => ++completed === count && resolve(), reject),
+  );
 }
