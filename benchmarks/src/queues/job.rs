@@ -49,7 +49,7 @@ pub enum Task {
 impl Site {
     pub fn with<T>(provider: Provider, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
         // Not the system's temporary folder, which may be in memory, where a sync costs nothing.
-        let folder = tempfile::tempdir_in(".")?;
+        let folder = tempfile::tempdir_in(std::env::current_dir()?)?;
         let file = || folder.path().join("q.db").display().to_string();
         let site = Self { provider, address: provider.url().map_or_else(file, str::to_owned) };
         site.run(Task::Clear)?;

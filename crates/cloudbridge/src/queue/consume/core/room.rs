@@ -209,13 +209,15 @@ impl Core {
         }
     }
 
-    /// The answers to parallel polls can overtake each other. A lone handler is better served by the
-    /// queue's order, where one poll can fill its buffer.
+    /// The answers to parallel polls can overtake each other. Where the broker locks no group, that
+    /// would break a group's order. And a lone handler is better served by the queue's order, where
+    /// one poll can fill its buffer.
     fn polls_in_turn(&self) -> bool {
         let intake = &self.plan.intake;
-        intake.concurrency == 1
+        let is_lone = intake.concurrency == 1
             && intake.mode != BackPressureMode::FixedHighThroughput
-            && self.plan.limits().max_receive_batch >= USUAL_CAPACITY
+            && self.plan.limits().max_receive_batch >= USUAL_CAPACITY;
+        self.plan.capabilities.single_consumer || is_lone
     }
 
     fn full_batch(&self, limit: usize) -> usize {

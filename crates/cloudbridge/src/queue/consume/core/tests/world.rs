@@ -217,8 +217,7 @@ impl World {
             Task::Handler(job) => return self.end_handler(&job),
             Task::Poll(request, asked_at) => {
                 let arrivals = Ok(self.broker.receive(&request, self.now));
-                // At once, so that a single consumer's polls stay in order.
-                return Some(Event::Polled(Box::new(PollAnswer { request, asked_at, arrivals })));
+                Event::Polled(Box::new(PollAnswer { request, asked_at, arrivals }))
             }
             Task::Call(Action::Settle(batch)) => {
                 let ended =
