@@ -149,8 +149,7 @@ impl QueueClient {
     }
 
     fn draft(&self, message: Message, options: SendOptions) -> Draft {
-        let can_fail = self.endpoint.settings.is_babelqueue() == Some(true);
-        let group = message.group().filter(|_| can_fail).map(str::to_owned);
+        let group = message.group().map(str::to_owned);
         Draft::encoded(self.bind(message, options), group)
     }
 

@@ -66,10 +66,7 @@ impl Relay {
     pub(super) async fn publish(&self, rows: Vec<Row>) -> Result<Flushed> {
         let mut by_queue = BTreeMap::<String, Vec<Row>>::new();
         for row in rows {
-            match by_queue.get_mut(&row.record.queue) {
-                Some(others) => others.push(row),
-                None => drop(by_queue.insert(row.record.queue.clone(), vec![row])),
-            }
+            by_queue.entry(row.record.queue.clone()).or_default().push(row);
         }
         // Each queue's rows are marked by themselves, so that a slow queue holds up no other's.
         let queues = by_queue.into_iter().map(|(queue, rows)| async move {

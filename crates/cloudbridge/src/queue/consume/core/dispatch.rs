@@ -96,11 +96,12 @@ impl Core {
     fn member(&mut self, key: Key) -> Option<Member> {
         self.entries.set_state(key, State::Dispatched);
         self.entries.in_jobs += 1;
-        self.entries.fetched += self.entries.get(key)?.to_fetch();
         let entry = self.entries.get_mut(key)?;
         entry.flags.is_in_job = true;
         let attempt = entry.attempts.failures.saturating_add(1);
-        Some(Member { key, held: entry.held.clone(), lane: entry.lane, attempt })
+        let member = Member { key, held: entry.held.clone(), lane: entry.lane, attempt };
+        self.entries.fetched += entry.to_fetch();
+        Some(member)
     }
 
     fn run(&mut self, members: OneOrMany<Member>) {
@@ -152,15 +153,17 @@ impl Core {
     fn leave_job(&mut self, keys: &[Key], if_undecided: impl Fn(&mut Self, Key)) {
         self.jobs -= 1;
         self.entries.in_jobs -= keys.len();
+        let mut fetched = 0;
         for &key in keys {
-            self.entries.fetched -= self.entries.get(key).map_or(0, Entry::to_fetch);
             let Some(entry) = self.entries.get_mut(key) else { continue };
             (entry.flags.is_in_job, entry.flags.is_prefetched) = (false, false);
+            fetched += entry.to_fetch();
             match entry.state {
                 State::Dispatched => if_undecided(self, key),
                 State::Behind => self.make_ready(key),
                 _ => self.review(key),
             }
         }
+        self.entries.fetched -= fetched;
     }
 }
